@@ -1,0 +1,102 @@
+package ratelimit
+
+import (
+	"errors"
+	"time"
+
+	"github.com/ratelimit/ratelimit/store"
+)
+
+var (
+	// ErrUnavailable is wrapped by the error of a call that needed the store
+	// while it was failing.
+	ErrUnavailable = errors.New("ratelimit: store unavailable")
+	// ErrUnknownRoute is wrapped by the error of a Call whose route has no entry,
+	// under a policy without a Default.
+	ErrUnknownRoute = errors.New("ratelimit: unknown route")
+)
+
+// Call says who is asking for what.
+type Call struct {
+	// Route is a plain name, or "METHOD /template" as from Options.Route.
+	User, IP, Route, Plan string
+	// Keys holds identities by their name in Options.Keys. For the peeks and
+	// resets, {"all": "all"} names the counts with By "all".
+	Keys map[string]string
+	// Costs holds estimates by their name in Options.Meters, each 0 to 10^12.
+	Costs map[string]int64
+}
+
+// Decision is the answer to a request. Its copies stand for the same charge in
+// [Limiter.Settle] and [Limiter.Refund].
+type Decision struct {
+	Allowed bool
+	// RetryAfter is when the same request would pass if there were no others.
+	// It is 0 if allowed, and negative if waiting cannot help.
+	RetryAfter time.Duration
+	// Binding is the enforced quota with the longest wait if refused, and else
+	// the fewest remaining. It is zero if no quota is enforced.
+	Binding Usage
+	// Quotas lists every quota that was counted, dry runs too.
+	Quotas []Usage
+	// Route is the policy's entry or, without one, the route that Default counts.
+	Route string
+	// Degraded says that the outage policy decided, not the store.
+	Degraded bool
+
+	receipt *receipt
+}
+
+// Usage is the state of one count.
+type Usage struct {
+	// Route is the entry that lists the quota, or "*" for Policy.AllRoutes.
+	Name, Route, By string
+	// Remaining is never negative, though Used can pass Limit.
+	Limit, Used, Remaining int64
+	Window                 time.Duration
+	// ResetAfter is the time until Remaining next grows, or 0 if it will not.
+	ResetAfter time.Duration
+	// Exceeded says that the request did not fit this quota.
+	Exceeded, DryRun bool
+}
+
+// Event is a decision or a failure, for Options.Observe. Its Call holds
+// identities, and so needs care in logs and labels.
+type Event struct {
+	Call     Call
+	Decision Decision // only Route is set if Err is
+	Err      error
+	Elapsed  time.Duration
+}
+
+func newUsage(r *rule, route string, limit int64, c store.Count) Usage {
+	return Usage{
+		Name: r.Name, Route: route, By: r.By,
+		Limit: limit, Used: c.Used, Remaining: max(0, limit-c.Used),
+		Window: r.Window, ResetAfter: c.ResetAfter,
+		Exceeded: c.Exceeded, DryRun: r.DryRun,
+	}
+}
+
+// add lists a quota, and makes it the binding one if it is.
+func (d *Decision) add(u Usage, wait time.Duration) {
+	d.Quotas = append(d.Quotas, u)
+	if u.DryRun {
+		return
+	}
+	binds := d.Binding.Window == 0 || tighter(u.Remaining, u.ResetAfter, d.Binding.Remaining, d.Binding.ResetAfter)
+	if !d.Allowed && wait != d.RetryAfter {
+		binds = d.RetryAfter >= 0 && (wait < 0 || wait > d.RetryAfter)
+	}
+	if binds {
+		d.Binding = u
+		if !d.Allowed {
+			d.RetryAfter = wait
+		}
+	}
+}
+
+// tighter orders quotas by what remains, and then by how long that lasts.
+func tighter[T ~int64](remaining int64, reset T, thanRemaining int64, thanReset T) bool {
+	return remaining < thanRemaining || remaining == thanRemaining && reset > thanReset
+}

@@ -1,0 +1,149 @@
+package outage
+
+import (
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ratelimit/ratelimit/store"
+)
+
+const (
+	// tripAt failures in a row stop decisions from waiting on a server.
+	tripAt = 3
+
+	probeEvery = 200 * time.Millisecond
+	// probeFor is how long probes go on after the last call that wanted the
+	// server. Then they stop, so that an idle limiter does nothing, and the next
+	// call tries the server itself.
+	probeFor = 10 * time.Second
+
+	// An outage that starts within flapping of the last one's end is logged as
+	// over only after calm without a failure, so that a flaky link is one outage.
+	flapping = 5 * time.Second
+	calm     = time.Second
+)
+
+// breaker tracks the servers that are failing, and logs their outages.
+type breaker struct {
+	logger func() *slog.Logger
+	probe  func(store.Owner) error
+	atRest func() // called when the last outage ends
+
+	failing atomic.Int32 // len(outages), to keep the lock off the healthy path
+	mu      sync.Mutex
+	outages map[string]*outage
+	lastEnd time.Time
+}
+
+// outage is one server's, from its first failure to a write that succeeds.
+// Reads prove nothing: they succeed on a replica and at maxmemory.
+type outage struct {
+	cause    error
+	owner    store.Owner // of a count that failed, to aim probes at
+	failures int         // in a row
+	probing  bool
+	calm     time.Duration
+
+	began, lastFailed, lastWanted time.Time
+}
+
+// tripped returns why the server is not to be waited on, or nil.
+func (b *breaker) tripped(server string) error {
+	if b.failing.Load() == 0 {
+		return nil
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	o := b.outages[server]
+	if o == nil || !o.probing {
+		return nil
+	}
+	if o.lastWanted = time.Now(); o.failures < tripAt {
+		return nil
+	}
+	return o.cause
+}
+
+func (b *breaker) failed(server string, owner store.Owner, cause error) {
+	now := time.Now()
+	b.mu.Lock()
+	o, known := b.outages[server]
+	if !known {
+		o = &outage{began: now}
+		if now.Sub(b.lastEnd) < flapping {
+			o.calm = calm
+		}
+		b.outages[server] = o
+		b.failing.Add(1)
+	}
+	o.cause, o.owner, o.lastFailed, o.lastWanted = cause, owner, now, now
+	o.failures++
+	if !o.probing {
+		o.probing = true
+		b.probeLater(server, o)
+	}
+	b.mu.Unlock()
+	if !known {
+		b.log(server).Error("ratelimit: outage started; the outage policy decides", "cause", cause.Error())
+	}
+}
+
+func (b *breaker) wrote(server string) {
+	if b.failing.Load() == 0 {
+		return
+	}
+	now := time.Now()
+	b.mu.Lock()
+	o := b.outages[server]
+	ended := o != nil && now.Sub(o.lastFailed) >= o.calm
+	if o != nil {
+		o.failures = 0
+	}
+	if ended {
+		delete(b.outages, server)
+		b.lastEnd = now
+		if b.failing.Add(-1) == 0 {
+			b.atRest()
+		}
+	}
+	b.mu.Unlock()
+	if ended {
+		b.log(server).Info("ratelimit: outage ended; decisions are exact again", "lasted", now.Sub(o.began).Round(time.Millisecond))
+	}
+}
+
+// probeLater uses a timer, so that no goroutine waits between probes.
+func (b *breaker) probeLater(server string, o *outage) {
+	owner := o.owner
+	time.AfterFunc(probeEvery, func() {
+		b.mu.Lock()
+		o.probing = b.outages[server] == o && time.Since(o.lastWanted) < probeFor
+		wanted := o.probing
+		b.mu.Unlock()
+		if !wanted {
+			return
+		}
+		err := b.probe(owner)
+		if err == nil {
+			b.wrote(server)
+		}
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if err != nil {
+			o.cause, o.lastFailed = err, time.Now()
+			o.failures++
+		}
+		if b.outages[server] == o {
+			b.probeLater(server, o)
+		}
+	})
+}
+
+func (b *breaker) log(server string) *slog.Logger {
+	if server == "" {
+		return b.logger()
+	}
+	return b.logger().With("server", server)
+}

@@ -1,0 +1,31 @@
+// Package policyerr is the error for one mistake in a policy. It says where the
+// mistake is, so that a policy file can add the line.
+package policyerr
+
+import "fmt"
+
+// Place is where in a policy something is.
+type Place struct {
+	Section string // the field of Policy, or "Limit" for quotas given in code
+	Route   string // as written, in Routes, Exempt and Limit
+	Quota   int    // counted from 1; 0 for the entry as a whole
+}
+
+func (p Place) String() string {
+	text := p.Section
+	if p.Route != "" || p.Section == "Routes" || p.Section == "Exempt" || p.Section == "Limit" {
+		text = fmt.Sprintf("%s %.200q", text, p.Route)
+	}
+	if p.Quota > 0 {
+		text = fmt.Sprintf("%s, quota %d", text, p.Quota)
+	}
+	return text
+}
+
+// Error is a mistake at a Place.
+type Error struct {
+	Place
+	Cause string
+}
+
+func (e *Error) Error() string { return fmt.Sprintf("ratelimit: %v: %s", e.Place, e.Cause) }

@@ -1,0 +1,73 @@
+package redistest
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// Steered returns a client whose scripts run on the real server but read their
+// time from now, since a server's own clock cannot be set. It edits each script
+// on its way out. Keys live an hour longer, so that only now ends a count.
+func (s *Server) Steered(t TB, now func() time.Time) *redis.Client {
+	client := Closing(t, redis.NewClient(&redis.Options{Addr: s.Addr}))
+	client.AddHook(&steering{now: now})
+	return client
+}
+
+type steering struct {
+	now     func() time.Time
+	scripts sync.Map // the original's digest -> the edited source
+}
+
+func (*steering) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (h *steering) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if cmd.Name() != "evalsha" && cmd.Name() != "eval" {
+			return next(ctx, cmd)
+		}
+		args := cmd.Args()
+		source, known := h.scripts.Load(args[1])
+		if cmd.Name() == "eval" {
+			original := args[1].(string)
+			source = steer(original)
+			h.scripts.Store(redis.NewScript(original).Hash(), source)
+		} else if !known {
+			return next(ctx, cmd) // NOSCRIPT brings the source
+		}
+		now := h.now()
+		steered := append([]any{"eval", source}, args[2:]...)
+		reply := redis.NewStringCmd(ctx, append(steered, now.Unix(), now.Nanosecond()/1000)...)
+		err := next(ctx, reply)
+		cmd.(interface{ SetVal(string) }).SetVal(reply.Val())
+		return err
+	}
+}
+
+func (h *steering) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	single := h.ProcessHook(func(ctx context.Context, cmd redis.Cmder) error { return next(ctx, []redis.Cmder{cmd}) })
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		for _, cmd := range cmds {
+			cmd.SetErr(single(ctx, cmd))
+		}
+		return nil
+	}
+}
+
+func steer(source string) string {
+	for old, edited := range map[string]string{
+		"call('TIME')":    "{ARGV[#ARGV - 1], ARGV[#ARGV]}",
+		"math.max(ms, 1)": "math.max(ms, 1) + 3600000",
+	} {
+		if !strings.Contains(source, old) {
+			panic(fmt.Sprintf("redistest: the script no longer has %s", old))
+		}
+		source = strings.ReplaceAll(source, old, edited)
+	}
+	return source
+}

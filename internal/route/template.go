@@ -1,0 +1,77 @@
+package route
+
+import (
+	"regexp"
+	"strings"
+	"unicode"
+)
+
+// templatePart is one segment of a chi or gorilla template.
+type templatePart struct {
+	text     string
+	variable string // what the first braces hold, if any
+}
+
+// splitTemplate splits at the slashes that are outside braces.
+func splitTemplate(template string) []templatePart {
+	var parts []templatePart
+	var variable string
+	depth, start, open := 0, 0, 0
+	for i := range len(template) {
+		switch c := template[i]; {
+		case c == '{':
+			if depth++; depth == 1 {
+				open = i + 1
+			}
+		case c == '}' && depth > 0:
+			if depth--; depth == 0 && variable == "" {
+				variable = template[open:i]
+			}
+		case c == '/' && depth == 0:
+			parts = append(parts, templatePart{template[start:i], variable})
+			start, variable = i+1, ""
+		}
+	}
+	return append(parts, templatePart{template[start:], variable})
+}
+
+// Template turns the path of a chi or gorilla template into ServeMux syntax. A
+// segment that holds any variable becomes one wildcard, named for the first. A
+// last variable whose expression accepts a slash becomes {name...}.
+func Template(template string) string {
+	if !strings.Contains(template, "{") {
+		return template
+	}
+	parts := splitTemplate(template)
+	texts := make([]string, len(parts))
+	for i, part := range parts {
+		texts[i] = part.text
+		if part.variable == "" {
+			continue
+		}
+		name, expr, _ := strings.Cut(part.variable, ":")
+		if name = wildcardName(name); i == len(parts)-1 && acceptsSlash(expr) {
+			name += "..."
+		}
+		texts[i] = "{" + name + "}"
+	}
+	return strings.Join(texts, "/")
+}
+
+func wildcardName(name string) string {
+	name = strings.Map(func(r rune) rune {
+		if unicode.IsLetter(r) || unicode.IsDigit(r) {
+			return r
+		}
+		return '_'
+	}, strings.TrimSpace(name))
+	if name == "" {
+		return "_"
+	}
+	return name
+}
+
+func acceptsSlash(expr string) bool {
+	accepts, _ := regexp.MatchString("^(?:"+expr+")$", "a/b") // a bad expression accepts nothing
+	return accepts
+}

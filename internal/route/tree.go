@@ -1,0 +1,140 @@
+package route
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// node is a tree of the patterns of one host and method, a segment to a level.
+type node struct {
+	literals  map[string]*node
+	wildcard  *node
+	here      *Entry // ends at this node
+	remainder *Entry // covers all below it
+}
+
+func (n *node) add(e *Entry) {
+	for _, seg := range e.path {
+		switch seg.kind {
+		case remainder:
+			n.remainder = e
+			return
+		case wildcard:
+			if n.wildcard == nil {
+				n.wildcard = &node{}
+			}
+			n = n.wildcard
+		case literal:
+			if n.literals == nil {
+				n.literals = map[string]*node{}
+			}
+			if n.literals[seg.text] == nil {
+				n.literals[seg.text] = &node{}
+			}
+			n = n.literals[seg.text]
+		}
+	}
+	n.here = e
+}
+
+// search is one look into the trees. It is passed by value, and narrowed on the way.
+type search struct {
+	method, host string
+	escaped      bool     // the path's segments are percent-encoded
+	addSlash     bool     // the path is read as if it had a trailing slash
+	subtree      bool     // the trailing slash stands for everything below
+	noExempt     bool     // pass over exemptions
+	inside       string   // if set, pass over entries outside this subtree template
+	taken        []*Entry // pass over these
+}
+
+// best returns the most specific entry for path, in ServeMux's order. exact is
+// false if that entry leaves some of the path to its trailing wildcard.
+func (t *Table) best(s search, path string) (e *Entry, exact bool) {
+	for host := s.host; ; host = "" {
+		for method := s.method; ; method = broader(method) {
+			if root := t.trees[treeKey{host, method}]; root != nil {
+				if e, exact = root.find(&s, path, s.addSlash); e != nil {
+					return e, exact
+				}
+			}
+			if method == "" {
+				break
+			}
+		}
+		if host == "" {
+			return nil, false
+		}
+	}
+}
+
+func broader(method string) string {
+	if method == http.MethodHead {
+		return http.MethodGet
+	}
+	return ""
+}
+
+// find matches path, which is empty or starts with a slash, below n.
+func (n *node) find(s *search, path string, addSlash bool) (e *Entry, exact bool) {
+	if path == "" && addSlash {
+		path, addSlash = "/", false
+	}
+	if path == "" {
+		return s.admit(n.here), true
+	}
+	text, rest := path[1:], ""
+	if i := strings.IndexByte(text, '/'); i >= 0 {
+		text, rest = text[:i], text[i:]
+	}
+	if len(n.literals) > 0 && len(text) <= 3*MaxLength && (path != "/" || !s.subtree) {
+		key := text
+		if s.escaped {
+			key = unescape(text)
+		}
+		if child := n.literals[key]; child != nil {
+			if e, exact = child.find(s, rest, addSlash); e != nil {
+				return e, exact
+			}
+		}
+	}
+	if n.wildcard != nil && text != "" {
+		if e, exact = n.wildcard.find(s, rest, addSlash); e != nil {
+			return e, exact
+		}
+	}
+	return s.admit(n.remainder), path == "/"
+}
+
+func (s *search) admit(e *Entry) *Entry {
+	if e == nil || s.noExempt && e.Kind == Exempt || slices.Contains(s.taken, e) || !e.within(s.inside) {
+		return nil
+	}
+	return e
+}
+
+// within reports whether the entry is for URLs at or below a subtree template.
+func (e *Entry) within(subtree string) bool {
+	rest := strings.TrimPrefix(subtree, "/")
+	for i := 0; rest != ""; i++ {
+		var text string
+		text, rest, _ = strings.Cut(rest, "/")
+		if i == len(e.path) || e.path[i].kind == remainder ||
+			e.path[i].kind == literal && !strings.HasPrefix(text, "{") && e.path[i].text != unescape(text) {
+			return false
+		}
+	}
+	return true
+}
+
+// depth is how many segments the entry spells out.
+func (e *Entry) depth() int {
+	switch {
+	case e == nil:
+		return -1
+	case e.path[len(e.path)-1].kind == remainder:
+		return len(e.path) - 1
+	}
+	return len(e.path)
+}

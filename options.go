@@ -1,0 +1,94 @@
+package ratelimit
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+)
+
+// Options says how a [Limiter] reads requests and answers them. The zero value
+// counts callers by the address of the TCP peer.
+//
+// A key function runs only when a quota of the request needs it. All functions
+// must be safe for concurrent use.
+type Options struct {
+	// User returns who is calling. Callers without a user are counted by IP.
+	User KeyFunc
+	// Route returns a plain name or "METHOD /template", as [MuxRoute] does.
+	// If it is nil, patterns are matched against the request itself.
+	Route KeyFunc
+	// Plan returns the caller's key into Quota.Plans.
+	Plan KeyFunc
+	// IP returns the caller's address; see [BehindProxy]. If it is nil the TCP
+	// peer is used, with one warning if forwarding headers arrive.
+	IP KeyFunc
+	// Keys holds further identities for Quota.By, such as "org". One with a nil
+	// function is only ever given in Call.Keys.
+	Keys map[string]KeyFunc
+	// Meters holds the estimates for Quota.Meter. A nil function means the
+	// quota's Cost.
+	Meters map[string]func(*http.Request) int64
+	// IPv6Prefix is how many leading bits make an IPv6 caller; 0 means 64.
+	IPv6Prefix int
+
+	// LimitFor gives one customer's own limit, in place of the quota's and the
+	// plan's: 0 to 10^12, or Unlimited. It runs for each quota of each decision,
+	// with the Call's User, Plan and the quota's own key filled in.
+	LimitFor func(ctx context.Context, c Call, q Quota) (limit int64, ok bool)
+	// Skip lets a request past Handler, Limit and Check without a decision.
+	Skip func(*http.Request) bool
+
+	// Headers chooses the response headers; zero means HeadersX.
+	Headers Headers
+	// OnLimited answers a refused request, whose headers are already set. If it
+	// is nil the answer is a plain 429.
+	OnLimited func(http.ResponseWriter, *http.Request, Decision)
+	// OnError answers a request that could not be decided. If it is nil the
+	// answer is 503 for ErrUnavailable and otherwise 500, without the error's text.
+	OnError func(http.ResponseWriter, *http.Request, error)
+	// Observe is called once for each decision or failure, however it was
+	// reached, before the caller is answered. Peeks and resets are not observed.
+	Observe func(context.Context, Event)
+	// Logger is told of outages and misconfiguration, and never given an
+	// identity. If it is nil, slog.Default is used.
+	Logger *slog.Logger
+
+	// Timeout is the longest wait for the store; 0 means 250 ms.
+	Timeout time.Duration
+}
+
+// complete returns a checked copy with its defaults filled in.
+func (o *Options) complete() (Options, error) {
+	var c Options
+	if o != nil {
+		c = *o
+	}
+	c.Keys, c.Meters = maps.Clone(c.Keys), maps.Clone(c.Meters)
+	c.IPv6Prefix = cmp.Or(c.IPv6Prefix, 64)
+	c.Headers = cmp.Or(c.Headers, HeadersX)
+	c.Timeout = cmp.Or(c.Timeout, 250*time.Millisecond)
+
+	var errs []error
+	check := func(ok bool, format string, args ...any) {
+		if !ok {
+			errs = append(errs, fmt.Errorf("ratelimit: Options."+format, args...))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Keys)) {
+		check(name != "" && !builtinBy(name), "Keys: the name %q is reserved; see Options.User and Options.IP", name)
+	}
+	_, unnamed := c.Meters[""]
+	check(!unnamed, "Meters: a name is empty")
+	check(c.IPv6Prefix > 0 && c.IPv6Prefix <= 128, "IPv6Prefix %d is not 1 to 128", c.IPv6Prefix)
+	check(c.Headers > 0 && c.Headers <= HeadersNone, "Headers %d is not HeadersX, HeadersDraft10, both, or HeadersNone", c.Headers)
+	check(c.Timeout > 0, "Timeout %v is negative", c.Timeout)
+	return c, errors.Join(errs...)
+}
+
+func (o *Options) logger() *slog.Logger { return cmp.Or(o.Logger, slog.Default()) }

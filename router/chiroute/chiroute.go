@@ -1,0 +1,121 @@
+// Package chiroute tells a limiter the routes of a chi router.
+package chiroute
+
+import (
+	"cmp"
+	"net/http"
+	"regexp"
+	"strings"
+	"sync"
+
+	"github.com/go-chi/chi/v5"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/route"
+)
+
+// Route is an Options.Route that asks router. It works in any Use, With or Group,
+// and outside the router, and follows the path rewriters installed before it.
+//
+// It gives the whole route, through sub-routers, in ServeMux syntax:
+// /users/{id:[0-9]+} is "GET /users/{id}" and /files/* is "GET /files/". A
+// request that the router does not know gives "".
+func Route(router chi.Routes) ratelimit.KeyFunc {
+	f := &finder{router: router}
+	return f.route
+}
+
+type finder struct {
+	router    chi.Routes
+	contexts  sync.Pool // of *chi.Context, which Find writes to
+	templates sync.Map  // chi's pattern -> ServeMux syntax; as many as there are routes
+}
+
+func (f *finder) route(r *http.Request) (string, error) {
+	root, method, path := f.router, r.Method, cmp.Or(r.URL.RawPath, r.URL.Path, "/")
+	rctx := chi.RouteContext(r.Context())
+	if rctx != nil && rctx.Routes != nil {
+		root, method, path = rctx.Routes, cmp.Or(rctx.RouteMethod, method), wholePath(rctx, path)
+	}
+	pattern := f.find(root, method, path)
+	if pattern == "" && method == http.MethodHead { // GetHead may yet route it as GET
+		method = http.MethodGet
+		pattern = f.find(root, method, path)
+	}
+	if pattern == "" {
+		return "", nil
+	}
+	// The root cannot see into a router that was mounted behind a wrapper.
+	if mount, ok := strings.CutSuffix(pattern, "/*"); ok && rctx != nil && root != f.router && pattern == rctx.RoutePattern() {
+		if inner := f.find(f.router, method, rctx.RoutePath); inner != "" {
+			pattern = mount + inner
+		}
+	}
+	return r.Method + " " + f.template(pattern), nil
+}
+
+func (f *finder) find(router chi.Routes, method, path string) string {
+	rctx, _ := f.contexts.Get().(*chi.Context)
+	if rctx == nil {
+		rctx = chi.NewRouteContext()
+	}
+	defer f.contexts.Put(rctx)
+	find := func(method, path string) string {
+		rctx.Reset()
+		return router.Find(rctx, method, path)
+	}
+	pattern := find(method, path)
+	// A sub-router's index is found with or without a slash, by any method.
+	if bare, ok := strings.CutSuffix(pattern, "/"); ok && bare != "" && find(http.MethodTrace, strings.TrimSuffix(path, "/")) == bare {
+		return bare
+	}
+	return pattern
+}
+
+func (f *finder) template(pattern string) string {
+	if known, ok := f.templates.Load(pattern); ok {
+		return known.(string)
+	}
+	// chi's variables never match a slash, whatever their expression.
+	prefix, subtree := strings.CutSuffix(pattern, "*")
+	template := strings.TrimSuffix(route.Template(prefix+"/"), "/")
+	switch slash := strings.HasSuffix(template, "/"); {
+	case subtree && !slash:
+		template += "/"
+	case !subtree && slash:
+		template += "{$}"
+	}
+	f.templates.Store(pattern, template)
+	return template
+}
+
+// placeholder matches what chi fills from a URL. Expressions may hold one level of braces.
+var placeholder = regexp.MustCompile(`\{(?:[^{}]|\{[^{}]*\})*\}|\*$`)
+
+// wholePath returns the path that the root router would need to reach the same
+// handler. Inside a sub-router, chi's own routing path is only the rest, and
+// rewriters change that, not the URL.
+func wholePath(rctx *chi.Context, urlPath string) string {
+	if len(rctx.RoutePatterns) == 0 {
+		return cmp.Or(rctx.RoutePath, urlPath)
+	}
+	values := rctx.URLParams.Values
+	var path, matched, pattern, last string
+	for _, pattern = range rctx.RoutePatterns {
+		path = strings.TrimSuffix(path+matched, "/")
+		matched = placeholder.ReplaceAllStringFunc(pattern, func(string) string {
+			if last = ""; len(values) > 0 {
+				last, values = values[0], values[1:]
+			}
+			return last
+		})
+	}
+	// Entering a sub-router empties the wildcard and moves its value to RoutePath.
+	// A wildcard that was empty anyway leaves RoutePath as what it matched.
+	entered := strings.HasSuffix(pattern, "*") && last == "" && rctx.RoutePath != "" &&
+		(rctx.RoutePath != matched || strings.HasSuffix(urlPath, strings.TrimSuffix(matched, "/")+matched))
+	if entered {
+		return path + strings.TrimSuffix(matched, "/") + rctx.RoutePath
+	}
+	return path + matched
+}

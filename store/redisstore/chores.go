@@ -1,0 +1,103 @@
+package redisstore
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"strconv"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit/store"
+)
+
+// Resets and listings stay out of the lanes, so that they never hold up a decision.
+const (
+	maxChores = 8    // at a time, which leaves the client's pool to decisions
+	scanCount = 1000 // keys that one SCAN looks at
+)
+
+// chore runs work, and returns when ctx ends even if go-redis is still reading.
+// What work writes may be read only if chore returns nil.
+func (s *Store) chore(ctx context.Context, work func() error) error {
+	select {
+	case s.chores <- struct{}{}:
+	case <-ctx.Done():
+		return explain(ctx.Err())
+	}
+	done := make(chan error, 1)
+	go func() {
+		done <- work()
+		<-s.chores
+	}()
+	var err error
+	select {
+	case err = <-done:
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err != nil {
+		s.topology.refresh()
+		return explain(err)
+	}
+	return nil
+}
+
+// Reset implements [store.Store].
+func (s *Store) Reset(ctx context.Context, req store.ResetRequest) (store.ResetResult, error) {
+	return store.ResetResult{}, s.chore(ctx, func() error {
+		pipe := s.topology.client.Pipeline()
+		for _, key := range req.Keys {
+			// A DEL that was sent again could wipe charges made since the first.
+			_ = pipe.Process(ctx, unrepeatedDel{redis.NewIntCmd(ctx, "del", s.layout.key(key))}) // only queues
+		}
+		_, err := pipe.Exec(ctx)
+		return err
+	})
+}
+
+type unrepeatedDel struct{ *redis.IntCmd }
+
+func (unrepeatedDel) NoRetry() bool { return true }
+
+// List implements [store.Store]. A page is one SCAN on each server, so listing
+// takes a page for every thousand keys in the database.
+func (s *Store) List(ctx context.Context, req store.ListRequest) (store.ListResult, error) {
+	// The cursor holds each server's own, which is 0 once that server is done.
+	from, err := url.ParseQuery(req.Cursor)
+	if err != nil {
+		return store.ListResult{}, fmt.Errorf("redisstore: cursor: %w", err)
+	}
+	var (
+		mu   sync.Mutex
+		res  store.ListResult
+		next = url.Values{}
+		more bool
+	)
+	scan := func(server string, node redis.Cmdable) (err error) {
+		var keys []string
+		cursor, _ := strconv.ParseUint(from.Get(server), 10, 64)
+		if cursor != 0 || !from.Has(server) {
+			keys, cursor, err = node.Scan(ctx, cursor, s.layout.glob(req.Owner), scanCount).Result()
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		next.Set(server, strconv.FormatUint(cursor, 10))
+		more = more || cursor != 0
+		for _, key := range keys {
+			if k, ok := s.layout.parse(req.Owner, key); ok {
+				res.Keys = append(res.Keys, k)
+			}
+		}
+		return err
+	}
+	err = s.chore(ctx, func() error { return s.topology.eachHolder(ctx, s.layout.stem(req.Owner), scan) })
+	if err != nil {
+		return store.ListResult{}, err
+	}
+	if more {
+		res.Cursor = next.Encode()
+	}
+	return res, nil
+}

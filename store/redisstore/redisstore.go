@@ -1,0 +1,181 @@
+// Package redisstore keeps counts in Redis 6.2 or later, or Valkey. It works
+// with go-redis's Client, ClusterClient, failover client and Ring.
+//
+// A Lua script makes each decision on Redis's clock. Concurrent decisions share
+// a round trip and, where slots allow, a script call; a lone one leaves at once.
+// No script is sent again after a lost reply, whatever the client's retries.
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit/internal/split"
+	"github.com/ratelimit/ratelimit/store"
+)
+
+// Options configures a Store.
+type Options struct {
+	// Prefix starts every key; "" means "rate_limit". Limiters with the same
+	// prefix share their counts. Braces in it are stored as %7B and %7D.
+	Prefix string
+}
+
+// Store is a [store.Store] on Redis. It needs no closing, and never closes or
+// reconfigures its client.
+type Store struct {
+	layout   layout
+	topology *topology
+	lanes    sync.Map // server name -> *lane
+	chores   chan struct{}
+
+	// slotted is set once it is known that a script's keys must share an owner.
+	slotted atomic.Bool
+}
+
+// New returns a Store on client, without using the network. A nil opts means
+// the defaults.
+func New(client redis.UniversalClient, opts *Options) *Store {
+	if client == nil {
+		panic("redisstore: nil client")
+	}
+	if opts == nil {
+		opts = &Options{}
+	}
+	s := &Store{layout: newLayout(opts.Prefix), topology: newTopology(client), chores: make(chan struct{}, maxChores)}
+	s.slotted.Store(s.topology.sharded())
+	return s
+}
+
+// Server implements [store.Sharded].
+func (s *Store) Server(owner store.Owner) string {
+	if !s.topology.sharded() {
+		return ""
+	}
+	return s.topology.server(s.layout.stem(owner))
+}
+
+// Take implements [store.Store]. Charges in different slots of a cluster are
+// made slot by slot, and taken back if a later slot refuses.
+func (s *Store) Take(ctx context.Context, req store.TakeRequest) (store.TakeResult, error) {
+	return ledger{s: s}.Take(ctx, req)
+}
+
+// Adjust implements [store.Store].
+func (s *Store) Adjust(ctx context.Context, req store.AdjustRequest) (store.AdjustResult, error) {
+	return ledger{s: s}.Adjust(ctx, req)
+}
+
+// ledger sends as much in one script call as the server accepts.
+type ledger struct {
+	s *Store
+	// singly is for a slot that is migrating, which serves one key at a time.
+	singly bool
+}
+
+// groups sorts n keys into those that can share a script call. It returns nil
+// if all can.
+func (l ledger) groups(n int, key func(int) store.Key) [][]int {
+	if n == 1 || !l.singly && !l.s.slotted.Load() {
+		return nil
+	}
+	_, groups := split.Group(n, func(i int) store.Key {
+		if l.singly {
+			return key(i)
+		}
+		return store.Key{Owner: key(i).Owner}
+	})
+	if len(groups) == 1 {
+		return nil
+	}
+	return groups
+}
+
+func (l ledger) Take(ctx context.Context, req store.TakeRequest) (store.TakeResult, error) {
+	for {
+		if groups := l.groups(len(req.Charges), func(i int) store.Key { return req.Charges[i].Key }); groups != nil {
+			parts := make([]split.Part, len(groups))
+			for i, g := range groups {
+				parts[i] = split.Part{Ledger: l, Indexes: g}
+			}
+			return split.Take(ctx, req, parts)
+		}
+		j := newTakeJob(l.s.layout, req)
+		reply, err := l.run(ctx, j)
+		if err == nil {
+			return decodeTake(req, j.keys, reply)
+		}
+		if l, err = l.narrowed(ctx, err); err != nil {
+			return store.TakeResult{}, err
+		}
+	}
+}
+
+func (l ledger) Adjust(ctx context.Context, req store.AdjustRequest) (store.AdjustResult, error) {
+	for len(req.Changes) > 0 {
+		if groups := l.groups(len(req.Changes), func(i int) store.Key { return req.Changes[i].Key }); groups != nil {
+			return l.adjustEach(ctx, req.Changes, groups)
+		}
+		j := newAdjustJob(l.s.layout, req)
+		reply, err := l.run(ctx, j)
+		if err == nil {
+			return decodeAdjust(j.keys, reply)
+		}
+		if l, err = l.narrowed(ctx, err); err != nil {
+			return store.AdjustResult{}, err
+		}
+	}
+	return store.AdjustResult{}, nil
+}
+
+func (l ledger) adjustEach(ctx context.Context, changes []store.Change, groups [][]int) (store.AdjustResult, error) {
+	all := store.AdjustResult{Receipts: make([]store.Receipt, len(changes))}
+	var errs []error
+	for _, g := range groups {
+		res, err := l.Adjust(ctx, store.AdjustRequest{Changes: split.Pick(changes, g)})
+		errs = append(errs, err)
+		for n, r := range res.Receipts {
+			all.Receipts[g[n]] = r
+		}
+	}
+	return all, errors.Join(errs...)
+}
+
+// migrationPause spaces the attempts on a key that a migration has in flight.
+const migrationPause = 2 * time.Millisecond
+
+// narrowed returns the ledger with which to try again after Redis rejected a
+// call without running it, or else the error to report.
+func (l ledger) narrowed(ctx context.Context, err error) (ledger, error) {
+	switch {
+	case errors.Is(err, errCrossSlot):
+		l.s.slotted.Store(true)
+		return l, nil
+	case errors.Is(err, errMigrating) && !l.singly:
+		l.singly = true
+		return l, nil
+	case errors.Is(err, errMigrating):
+		select {
+		case <-time.After(migrationPause):
+			return l, nil
+		case <-ctx.Done():
+		}
+	}
+	l.s.topology.refresh()
+	return l, explain(err)
+}
+
+func (l ledger) run(ctx context.Context, j *job) (string, error) {
+	j.alone, j.slotted = j.alone || l.singly, l.s.slotted.Load()
+	server := l.s.topology.server(j.keys[0])
+	found, ok := l.s.lanes.Load(server)
+	if !ok {
+		found, _ = l.s.lanes.LoadOrStore(server, &lane{client: l.s.topology.client})
+	}
+	return found.(*lane).do(ctx, j)
+}

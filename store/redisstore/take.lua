@@ -1,0 +1,107 @@
+-- Makes a batch of decisions, reading and writing each count once.
+--
+-- Input, for each decision: mode and number of charges; then for each charge:
+-- index into KEYS, flags, limit, cost, window.
+-- Reply, for each charge: status, used, wait, reset, and the receipt's epoch
+-- and time.
+local CHARGE, OUTCOME = '>I2I1I5I5I5', '>I1I6I6I6I6I6'
+local DECIDE, PEEK = 0, 1
+local DRY_RUN, COUNT_DENIED = 1, 2
+local FITS, EXCEEDED, CORRUPT = 0, 1, 2
+
+-- wait returns the time until cost more units fit, or 0 if they never will.
+local function wait(log, cost, limit)
+  local excess = log.used + cost - limit
+  if excess <= 0 or cost > limit or limit == 0 then
+    return 0
+  end
+  local time = excess == 1 and log.oldest or entry(log, search(log, 0, excess - 1))
+  return time + log.window - now
+end
+
+-- count_denied charges a refused attempt. What that puts over the limit is
+-- dropped from the old end, so a caller who keeps trying takes no more memory.
+local function count_denied(log, cost, limit)
+  local units = math.min(cost, limit)
+  if units > 0 then
+    add(log, units, limit)
+    local over = math.min(units, log.used - limit)
+    if over > 0 then
+      local floor_total, used = (log.floor_total + over) % WRAP, log.used - over
+      keep(log, search(log, 0, over))
+      log.floor_total, log.used = floor_total, used
+    end
+  end
+end
+
+local logs, reply, replies = {}, {}, 0
+local charged, flags, limits, costs = {}, {}, {}, {}
+
+-- check reads one decision's charges, and says whether all fit and all can be read.
+local function check(n)
+  local fit, sound = true, true
+  for i = 1, n do
+    local index, flag, limit, cost, window, next_at = unpack(CHARGE, input, input_at)
+    local log = logs[index]
+    if not log then
+      log = open(KEYS[index], window)
+      logs[index] = log
+    end
+    input_at = next_at
+    charged[i], flags[i], limits[i], costs[i] = log, flag, limit, cost
+    if log.corrupt then
+      sound = false
+    elseif (log.used + cost > limit or limit == 0) and flag % 2 ~= DRY_RUN then
+      fit = false
+    end
+  end
+  return fit, sound
+end
+
+-- apply makes the ith charge if it is due, and returns its outcome.
+local function apply(i, mode, fit)
+  local log, limit, cost = charged[i], limits[i], costs[i]
+  local status = (log.used + cost > limit or limit == 0) and EXCEEDED or FITS
+  local delay, epoch, time = 0, 0, 0
+  if mode == DECIDE and fit and status == FITS then
+    if cost > 0 then
+      add(log, cost, limit)
+      epoch, time = log.epoch, log.time
+    end
+  else
+    if mode ~= PEEK and flags[i] >= COUNT_DENIED then
+      count_denied(log, cost, limit)
+    end
+    delay = wait(log, cost, limit)
+  end
+
+  local used, reset = log.used, 0
+  if used > limit then
+    reset = wait(log, 1, limit)
+  elseif used > 0 then
+    reset = log.oldest + log.window - now
+  end
+  return pack(OUTCOME, log.corrupt and CORRUPT or status, used, delay, reset, epoch, time)
+end
+
+while input_at < #input do
+  local mode, n, next_at = unpack('>I1I1', input, input_at)
+  input_at = next_at
+  local fit, sound = check(n)
+  for i = 1, n do
+    if sound then
+      reply[replies + i] = apply(i, mode, fit)
+    else
+      reply[replies + i] = pack(OUTCOME, charged[i].corrupt and CORRUPT or FITS, 0, 0, 0, 0, 0)
+    end
+  end
+  replies = replies + n
+end
+
+for i = 1, #logs do
+  local log = logs[i]
+  if log.changed and not log.corrupt then
+    save(log)
+  end
+end
+return table.concat(reply)
