@@ -168,13 +168,14 @@ local function stored(log, i)
 end
 
 -- Formatting a number costs as much as a command, and a batch has few TTLs.
+-- They are keyed by a fraction, since miniredis would grow an array to reach an integer.
 local ttls = {}
 local function ttl(log)
   local ms = log.time + log.window - now
-  local text = ttls[ms]
+  local text = ttls[ms + 0.5]
   if not text then
     text = string.format('%.0f', math.max(ms, 1))
-    ttls[ms] = text
+    ttls[ms + 0.5] = text
   end
   return text
 end

@@ -1,0 +1,91 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/store/redisstore"
+)
+
+// site is where a workload's counts live.
+type site struct {
+	servers []*redistest.Server
+	connect func(poolSize int) redis.UniversalClient
+}
+
+// client gives us go-redis's defaults, and the others two connections per caller.
+func (s *site) client(c *contender) redis.UniversalClient {
+	if c == ours {
+		return s.connect(0)
+	}
+	return s.connect(128)
+}
+
+func plainClient(addr string) func(int) redis.UniversalClient {
+	return func(poolSize int) redis.UniversalClient {
+		return redistest.Closing(&run, redis.NewClient(&redis.Options{Addr: addr, PoolSize: poolSize}))
+	}
+}
+
+func oneServer() *site {
+	server := redistest.Start(&run)
+	return &site{[]*redistest.Server{server}, plainClient(server.Addr)}
+}
+
+func slowLink() *site {
+	s := oneServer()
+	s.connect = plainClient(redistest.StartProxy(&run, s.servers[0].Addr, time.Millisecond).Addr)
+	return s
+}
+
+func threeMasters() *site {
+	masters := redistest.StartCluster(&run, 3).Masters
+	return &site{masters, func(poolSize int) redis.UniversalClient {
+		return redistest.Closing(&run, redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{masters[0].Addr}, PoolSize: poolSize}))
+	}}
+}
+
+func noServer() *site { return &site{connect: func(int) redis.UniversalClient { return nil }} }
+
+// usage returns the CPU time and script calls of all servers so far.
+func (s *site) usage() (cpu time.Duration, calls int) {
+	for _, server := range s.servers {
+		for _, field := range []string{"used_cpu_sys", "used_cpu_user"} {
+			seconds, err := strconv.ParseFloat(server.Info("cpu", field), 64)
+			must(err)
+			cpu += time.Duration(seconds * float64(time.Second))
+		}
+		calls += server.ScriptCalls()
+	}
+	return cpu, calls
+}
+
+// logs has the real script build a log of w.entries charges, spread over the
+// window before end. It returns the stored value after each of the last n.
+func (w workload) logs(server *redistest.Server, end time.Time, n int) []string {
+	ctx, q, prefix := context.Background(), w.quotas[0], rand.Text()
+	now := end.Add(-q.Window)
+	s := redisstore.New(server.Steered(&run, func() time.Time { return now }), &redisstore.Options{Prefix: prefix})
+	charge := store.Charge{Key: store.Key{Window: q.Window}, Limit: q.Limit, Cost: 1}
+	var key string
+	var logs []string
+	for i := range w.entries {
+		now = now.Add(q.Window / time.Duration(w.entries))
+		_, err := s.Take(ctx, store.TakeRequest{Charges: []store.Charge{charge}})
+		must(err)
+		if i == 0 {
+			key = server.Admin.Keys(ctx, prefix+"*").Val()[0]
+		}
+		if i >= w.entries-n {
+			logs = append(logs, server.Admin.Get(ctx, key).Val())
+		}
+	}
+	server.Do("del", key)
+	return logs
+}
