@@ -61,13 +61,13 @@ func (h *steering) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Pro
 
 func steer(source string) string {
 	for old, edited := range map[string]string{
-		"call('TIME')":    "{ARGV[#ARGV - 1], ARGV[#ARGV]}",
-		"math.max(ms, 1)": "math.max(ms, 1) + 3600000",
+		"call('TIME')": "{ARGV[#ARGV - 1], ARGV[#ARGV]}",
+		"math.max(log.time + log.window - now, 1)": "math.max(log.time + log.window - now, 1) + 3600000",
 	} {
 		if !strings.Contains(source, old) {
 			panic(fmt.Sprintf("redistest: the script no longer has %s", old))
 		}
 		source = strings.ReplaceAll(source, old, edited)
 	}
-	return source
+	return strings.ReplaceAll(source, "ARGV[ttl]", "ARGV[ttl] + 3600000")
 }

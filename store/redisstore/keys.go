@@ -10,7 +10,7 @@ import (
 	"github.com/ratelimit/ratelimit/store"
 )
 
-// formatVersion names the key layout here and the value layout in log.lua.
+// formatVersion names the key layout here and the value layout in format.lua.
 const formatVersion = "v1"
 
 // layout spells keys as PREFIX:v1:{OWNER}:WINDOW:NAME, with the owner in

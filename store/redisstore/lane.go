@@ -17,8 +17,8 @@ const (
 	// Each further flight needs the last one to have been out twice as long,
 	// from slowLink to hungLink. So a slow link gets several, while a hung server
 	// collects them slowly and leaves some for the probe that finds it back.
-	slowLink   = 250 * time.Microsecond
-	hungLink   = 1024 * slowLink
+	slowLink   = 2000 * time.Microsecond
+	hungLink   = 128 * slowLink
 	maxFlights = 32
 
 	maxFlightCharges = 8 * maxCallCharges
@@ -29,10 +29,9 @@ type job struct {
 	script  *script
 	take    store.TakeRequest // for takeScript
 	changes []store.Change    // for adjustScript
-	keys    []string
-	fewKeys [2]string // backs keys, usually
+	keys    []jobKey
+	fewKeys [1]jobKey // backs keys, usually
 
-	owner   store.Owner
 	slotted bool // may share a script call only with jobs of the same owner
 	alone   bool // may not share one
 
@@ -40,6 +39,14 @@ type job struct {
 	done  chan struct{} // closed once reply or err is set
 	reply string
 	err   error
+}
+
+type jobKey struct {
+	text  string
+	owner store.Owner
+
+	index  int  // in the script call's KEYS
+	shared bool // with another job of the call
 }
 
 // lane batches the jobs for one server. Jobs that arrive while its flights are

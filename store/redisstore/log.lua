@@ -1,35 +1,4 @@
--- A count, in stored format 1, is one string of big-endian unsigned integers:
---
---   header   2 bytes  "RL"
---            6        epoch: tells receipts from those of an earlier log on this key
---            1        gap: the number of free slots
---            2        count: the number of live entries
---            6 + 6    floor: time and total of the last entry dropped
---            6        time of the oldest live entry
---   gap      12 each  free slots
---   entries  6 + 6    time and total, newest first; dead entries may follow
---
--- Times are Unix milliseconds and fall strictly from entry to entry. A total is
--- the running sum of units modulo 2^48, so the use is the newest total less the
--- floor's, and finding a wait is a search, not a sum.
---
--- A short log has no gap and is written whole. A long one grows into its gap,
--- so that a decision reads and writes only its first few hundred bytes.
-local HEADER, HEADER_SIZE, MAGIC = '>I2I6I1I2I6I6I6', 29, 21068
-local ENTRY, ENTRY_SIZE = '>I6I6', 12
-local GAP = 24
-local FRONT_END, FRONT_SIZE = '328', 329 -- the header, a whole gap and one entry
-local WRAP = 2 ^ 48
-local EXACT_LIMIT, MAX_ENTRIES, MAX_USED = 1000, 1100, 1e14
-
-local call, pcall, sub, floor = redis.call, redis.pcall, string.sub, math.floor
-
-local clock = call('TIME')
-local now = tonumber(clock[1]) * 1000 + floor(tonumber(clock[2]) / 1000)
-
--- The input starts with a random epoch for the logs that this call begins.
-local input = ARGV[1]
-local new_epoch, input_at = unpack('>I6', input, 1)
+-- Reads, searches and writes one count, in the form that format.lua describes.
 
 -- entry returns the time and total of the ith newest entry.
 local function entry(log, i)
@@ -167,25 +136,13 @@ local function stored(log, i)
   return call('GETRANGE', log.key, from, to - 1)
 end
 
--- Formatting a number costs as much as a command, and a batch has few TTLs.
--- They are keyed by a fraction, since miniredis would grow an array to reach an integer.
-local ttls = {}
 local function ttl(log)
-  local ms = log.time + log.window - now
-  local text = ttls[ms + 0.5]
-  if not text then
-    text = string.format('%.0f', math.max(ms, 1))
-    ttls[ms + 0.5] = text
-  end
-  return text
+  return math.max(log.time + log.window - now, 1)
 end
 
 local function header(log, gap)
-  local bytes = pack(HEADER, MAGIC, log.epoch, gap, log.count, log.floor_time, log.floor_total, log.oldest)
-  if gap > 0 then
-    return bytes .. string.rep('\0\0\0\0\0\0\0\0\0\0\0\0', gap)
-  end
-  return bytes
+  return pack(HEADER, MAGIC, log.epoch, gap, log.count, log.floor_time, log.floor_total, log.oldest)
+    .. rep(FREE_SLOT, gap)
 end
 
 -- rewrite stores the log whole, given its newest entries and the rest as bytes.

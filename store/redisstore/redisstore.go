@@ -172,7 +172,7 @@ func (l ledger) narrowed(ctx context.Context, err error) (ledger, error) {
 
 func (l ledger) run(ctx context.Context, j *job) (string, error) {
 	j.alone, j.slotted = j.alone || l.singly, l.s.slotted.Load()
-	server := l.s.topology.server(j.keys[0])
+	server := l.s.topology.server(j.keys[0].text)
 	found, ok := l.s.lanes.Load(server)
 	if !ok {
 		found, _ = l.s.lanes.LoadOrStore(server, &lane{client: l.s.topology.client})

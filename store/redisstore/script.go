@@ -4,6 +4,7 @@ import (
 	"context"
 	_ "embed"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/redis/go-redis/v9"
 
@@ -13,6 +14,10 @@ import (
 var (
 	//go:embed struct.lua
 	structLua string
+	//go:embed format.lua
+	formatLua string
+	//go:embed quick.lua
+	quickLua string
 	//go:embed log.lua
 	logLua string
 	//go:embed take.lua
@@ -20,8 +25,8 @@ var (
 	//go:embed adjust.lua
 	adjustLua string
 
-	takeScript   = newScript(takeLua, takeReplySize)
-	adjustScript = newScript(adjustLua, adjustReplySize)
+	takeScript   = newScript(quickLua+logLua+takeLua, takeReplySize)
+	adjustScript = newScript(logLua+adjustLua, adjustReplySize)
 )
 
 type script struct {
@@ -30,7 +35,7 @@ type script struct {
 }
 
 func newScript(body string, replySize int) *script {
-	source := structLua + logLua + body
+	source := structLua + formatLua + body
 	return &script{source: source, sha: redis.NewScript(source).Hash(), replySize: replySize}
 }
 
@@ -57,7 +62,7 @@ func plan(jobs []*job) []*call {
 	for _, j := range jobs {
 		var slot store.Owner
 		if j.slotted {
-			slot = j.owner
+			slot = j.keys[0].owner
 		}
 		c := filling[slot]
 		if c == nil || j.alone || c.charges+len(j.keys) > maxCallCharges {
@@ -76,23 +81,31 @@ func plan(jobs []*job) []*call {
 // writes it once.
 func (c *call) prepare(ctx context.Context, verb, body string) {
 	const firstKey = 3
-	args := append(make([]any, 0, firstKey+c.charges+1), verb, body, 0)
-	indexes := make(map[string]int, c.charges)
-	index := func(key string) int {
-		i, ok := indexes[key]
-		if !ok {
-			args = append(args, key)
-			i = len(args) - firstKey
-			indexes[key] = i
-		}
-		return i
-	}
-	input := appendUint(make([]byte, 0, 6+20*c.charges), 6, rand.Int64())
+	args := append(make([]any, 0, firstKey+c.charges+3), verb, body, 0)
+	in := input{bytes: appendUint(make([]byte, 0, 6+20*c.charges), 6, rand.Int64())}
+	// A map is slower than a search at this size, with digests to compare first.
+	distinct := make([]*jobKey, 0, maxCallCharges)
 	for _, j := range c.jobs {
-		input = j.appendInput(input, index)
+		for i := range j.keys {
+			key := &j.keys[i]
+			at := slices.IndexFunc(distinct, func(k *jobKey) bool { return k.owner == key.owner && k.text == key.text })
+			if key.shared = at >= 0; key.shared {
+				distinct[at].shared = true
+			} else {
+				at, distinct, args = len(distinct), append(distinct, key), append(args, key.text)
+			}
+			key.index = at + 1
+		}
 	}
-	args[firstKey-1] = len(indexes)
-	c.cmd = unrepeated{redis.NewStringCmd(ctx, append(args, input)...)}
+	for _, j := range c.jobs {
+		in.add(j)
+	}
+	args[firstKey-1] = len(distinct)
+	args = append(args, in.bytes)
+	for _, window := range in.windows {
+		args = append(args, window.Milliseconds())
+	}
+	c.cmd = unrepeated{redis.NewStringCmd(ctx, args...)}
 	c.cmd.SetFirstKeyPos(firstKey)
 }
 

@@ -1,11 +1,5 @@
--- Makes a batch of decisions, reading and writing each count once.
---
--- Input, for each decision: mode and number of charges; then for each charge:
--- index into KEYS, flags, limit, cost, window.
--- Reply, for each charge: status, used, wait, reset, and the receipt's epoch
--- and time.
-local CHARGE, OUTCOME = '>I2I1I5I5I5', '>I1I6I6I6I6I6'
-local DECIDE, PEEK = 0, 1
+-- Makes the decisions that quick.lua has left, reading and writing each count once.
+local PEEK, REFUSE = 1, 2
 local DRY_RUN, COUNT_DENIED = 1, 2
 local FITS, EXCEEDED, CORRUPT = 0, 1, 2
 
@@ -34,20 +28,20 @@ local function count_denied(log, cost, limit)
   end
 end
 
-local logs, reply, replies = {}, {}, 0
+local logs, opened = {}, {}
 local charged, flags, limits, costs = {}, {}, {}, {}
 
 -- check reads one decision's charges, and says whether all fit and all can be read.
-local function check(n)
+local function check(at, n)
   local fit, sound = true, true
   for i = 1, n do
-    local index, flag, limit, cost, window, next_at = unpack(CHARGE, input, input_at)
+    local index, flag, limit, cost, window = unpack(CHARGE, input, at + (i - 1) * CHARGE_SIZE)
     local log = logs[index]
     if not log then
       log = open(KEYS[index], window)
       logs[index] = log
+      opened[#opened + 1] = log
     end
-    input_at = next_at
     charged[i], flags[i], limits[i], costs[i] = log, flag, limit, cost
     if log.corrupt then
       sound = false
@@ -63,7 +57,7 @@ local function apply(i, mode, fit)
   local log, limit, cost = charged[i], limits[i], costs[i]
   local status = (log.used + cost > limit or limit == 0) and EXCEEDED or FITS
   local delay, epoch, time = 0, 0, 0
-  if mode == DECIDE and fit and status == FITS then
+  if mode ~= PEEK and mode ~= REFUSE and fit and status == FITS then
     if cost > 0 then
       add(log, cost, limit)
       epoch, time = log.epoch, log.time
@@ -84,22 +78,20 @@ local function apply(i, mode, fit)
   return pack(OUTCOME, log.corrupt and CORRUPT or status, used, delay, reset, epoch, time)
 end
 
-while input_at < #input do
-  local mode, n, next_at = unpack('>I1I1', input, input_at)
-  input_at = next_at
-  local fit, sound = check(n)
+for d = 1, #left, 2 do
+  local at, slot = left[d], left[d + 1]
+  local mode, n = byte(input, at, at + 1)
+  local fit, sound = check(at + 2, n)
   for i = 1, n do
     if sound then
-      reply[replies + i] = apply(i, mode, fit)
+      reply[slot + i] = apply(i, mode, fit)
     else
-      reply[replies + i] = pack(OUTCOME, charged[i].corrupt and CORRUPT or FITS, 0, 0, 0, 0, 0)
+      reply[slot + i] = pack(OUTCOME, charged[i].corrupt and CORRUPT or FITS, 0, 0, 0, 0, 0)
     end
   end
-  replies = replies + n
 end
 
-for i = 1, #logs do
-  local log = logs[i]
+for _, log in ipairs(opened) do
   if log.changed and not log.corrupt then
     save(log)
   end

@@ -1,0 +1,107 @@
+-- Starts a batch of decisions, by making the usual one: plain charges that all
+-- fit, on counts that no other decision of the batch touches. It repeats a little
+-- of log.lua because tables and closures would double the cost. Whatever is
+-- unusual it leaves, unwritten, to take.lua, which follows only if needed.
+--
+-- Input, for each decision: mode and number of charges; then for each charge:
+-- index into KEYS, flags, limit, cost, window, index of the window's text in ARGV.
+-- Reply, for each charge: status, used, wait, reset, and the receipt's epoch
+-- and time.
+local CHARGE, CHARGE_SIZE, OUTCOME = '>I1I1I5I5I5I1', 18, '>I1I6I6I6I6I6'
+local QUICK = 3 -- the mode of a decision that may be usual
+
+local byte, reply, left = string.byte, {}, {}
+
+-- admit reads n charges on its way down, and writes them on its way back if all fit.
+local function admit(at, n, slot)
+  local index, _, limit, cost, window, ttl = unpack(CHARGE, input, at)
+  local key = KEYS[index]
+  local front = pcall('GETRANGE', key, '0', FRONT_END)
+  local epoch, gap, count, floor_time, floor_total, oldest, total = new_epoch, 0, 1, 0, 0, now, 0
+
+  if front ~= '' then
+    local size, cutoff = #front, now - window
+    if size < HEADER_SIZE + ENTRY_SIZE then
+      return false
+    end
+    local magic, its_epoch, its_gap, its_count, its_time, its_total, its_oldest = unpack(HEADER, front, 1)
+    local first = HEADER_SIZE + its_gap * ENTRY_SIZE
+    local ends = first + its_count * ENTRY_SIZE
+    if magic ~= MAGIC or its_gap > GAP or its_count == 0 or its_count >= MAX_ENTRIES
+        or size < FRONT_SIZE and size ~= ends then
+      return false
+    end
+    local time, newest = unpack(ENTRY, front, first + 1)
+    if time > now or time <= cutoff or its_oldest > time or its_time >= its_oldest
+        or (newest - its_total) % WRAP < its_count then
+      return false
+    end
+    epoch, gap, count, total = its_epoch, its_gap, its_count, newest
+    floor_time, floor_total, oldest = its_time, its_total, its_oldest
+
+    if oldest <= cutoff then
+      local page, from = front, ends - ENTRY_SIZE + 1
+      if ends > size then
+        page, from = call('GETRANGE', key, ends - 8 * ENTRY_SIZE, ends - 1), 7 * ENTRY_SIZE + 1
+      end
+      while true do
+        if from < 1 or from + ENTRY_SIZE - 1 > #page then
+          return false
+        end
+        local its_at, its_sum = unpack(ENTRY, page, from)
+        if its_at > cutoff then
+          oldest = its_at
+          break
+        end
+        floor_time, floor_total = its_at, its_sum
+        count, from = count - 1, from - ENTRY_SIZE
+      end
+    end
+
+    local width = limit > EXACT_LIMIT and floor(window / EXACT_LIMIT) + 1 or 1
+    if time - time % width ~= now - now % width then
+      count, gap = count + 1, gap - 1
+    elseif count == 1 then
+      oldest = now
+    end
+  end
+
+  local used = (total - floor_total) % WRAP + cost
+  if used > limit or n > 1 and not admit(at + CHARGE_SIZE, n - 1, slot + 1) then
+    return false
+  end
+
+  total = (total + cost) % WRAP
+  if count <= GAP then
+    local from = HEADER_SIZE + (gap + 1) * ENTRY_SIZE
+    local to = from + (count - 1) * ENTRY_SIZE
+    local rest = to <= #front and sub(front, from + 1, to) or count > 1 and call('GETRANGE', key, from, to - 1) or ''
+    call('SET', key, pack(HEADER_AND_ENTRY, MAGIC, epoch, 0, count, floor_time, floor_total, oldest, now, total) .. rest,
+      'PX', ARGV[ttl])
+  elseif gap >= 0 then
+    call('SETRANGE', key, '0', pack(HEADER, MAGIC, epoch, gap, count, floor_time, floor_total, oldest)
+      .. sub(front, HEADER_SIZE + 1, HEADER_SIZE + gap * ENTRY_SIZE) .. pack(ENTRY, now, total))
+    call('PEXPIRE', key, ARGV[ttl])
+  else
+    call('SET', key, pack(HEADER, MAGIC, epoch, GAP, count, floor_time, floor_total, oldest)
+      .. rep(FREE_SLOT, GAP) .. pack(ENTRY, now, total)
+      .. call('GETRANGE', key, HEADER_SIZE, HEADER_SIZE + (count - 1) * ENTRY_SIZE - 1), 'PX', ARGV[ttl])
+  end
+  reply[slot] = pack(OUTCOME, 0, used, 0, oldest + window - now, epoch, now)
+  return true
+end
+
+do
+  local at, slot = input_at, 0
+  while at < #input do
+    local mode, n = byte(input, at, at + 1)
+    if mode ~= QUICK or not admit(at + 2, n, slot + 1) then
+      left[#left + 1] = at
+      left[#left + 1] = slot
+    end
+    at, slot = at + 2 + n * CHARGE_SIZE, slot + n
+  end
+end
+if #left == 0 then
+  return table.concat(reply)
+end
