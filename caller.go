@@ -42,8 +42,9 @@ func newIdentity(kind, value string) identity {
 // needed. It serves one decision.
 type caller struct {
 	Call
-	limiter *Limiter
-	request *http.Request // nil outside HTTP
+	limiter    *Limiter
+	request    *http.Request // nil outside HTTP
+	middleware bool          // for Handler and Limit
 
 	askedUser, askedIP, askedPlan bool
 	ownMaps                       bool // Keys and Costs are no longer the application's

@@ -132,12 +132,14 @@ func (l *Limiter) decide(ctx context.Context, c *caller, start time.Time, rt rou
 	case c.request == nil && ctx.Done() != nil:
 		d, err = l.chargeUnlessDone(ctx, b)
 	default:
-		d, err = l.charge(ctx, b)
+		d, err = l.charge(ctx, b, c.middleware && l.opts.Observe == nil)
 	}
 	return l.observe(ctx, c, start, d, err)
 }
 
-func (l *Limiter) charge(ctx context.Context, b bill) (Decision, error) {
+// charge asks the store. unseen says that the application does not get an allowed
+// Decision, which then needs a receipt only for the middleware's own corrections.
+func (l *Limiter) charge(ctx context.Context, b bill, unseen bool) (Decision, error) {
 	if len(b.charges) == 0 {
 		return Decision{Allowed: true, Route: b.name}, nil
 	}
@@ -146,7 +148,7 @@ func (l *Limiter) charge(ctx context.Context, b bill) (Decision, error) {
 		return Decision{Route: b.name}, storeError(context.Background(), err)
 	}
 	d := b.decision(res)
-	if d.Allowed {
+	if d.Allowed && (!unseen || slices.ContainsFunc(b.rules, (*rule).metered) || slices.ContainsFunc(b.rules, (*rule).watched)) {
 		d.receipt = &receipt{guard: l.guard, rules: b.rules, charges: b.charges, result: res}
 	}
 	return d, nil
@@ -160,7 +162,7 @@ func (l *Limiter) chargeUnlessDone(ctx context.Context, b bill) (Decision, error
 	}
 	answer := make(chan Event)
 	go func() {
-		d, err := l.charge(ctx, b)
+		d, err := l.charge(ctx, b, false)
 		select {
 		case answer <- Event{Decision: d, Err: err}:
 		case <-ctx.Done():

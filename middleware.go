@@ -22,7 +22,7 @@ func (l *Limiter) Handler(next http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 			return
 		}
-		c := caller{limiter: l, request: r}
+		c := caller{limiter: l, request: r, middleware: true}
 		d, err := l.decideRequest(&c)
 		if l.admit(w, r, &d, err) {
 			l.serve(w, &c, &d, next)
@@ -42,7 +42,7 @@ func (l *Limiter) Limit(name string, quotas ...Quota) func(http.Handler) http.Ha
 	}
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			c := caller{Call: Call{Route: name}, limiter: l, request: r}
+			c := caller{Call: Call{Route: name}, limiter: l, request: r, middleware: true}
 			if d, ok := l.check(w, &c); ok {
 				l.serve(w, &c, &d, next)
 			}
@@ -128,8 +128,8 @@ func plainError(w http.ResponseWriter, status int) { http.Error(w, http.StatusTe
 // handler that panics keeps its charge.
 func (l *Limiter) serve(w http.ResponseWriter, c *caller, d *Decision, next http.Handler) {
 	r, rc := c.request, d.receipt
-	metered := rc != nil && slices.ContainsFunc(rc.rules, func(r *rule) bool { return r.Meter != "" })
-	watched := rc != nil && slices.ContainsFunc(rc.rules, func(r *rule) bool { return len(r.Statuses) > 0 })
+	metered := rc != nil && slices.ContainsFunc(rc.rules, (*rule).metered)
+	watched := rc != nil && slices.ContainsFunc(rc.rules, (*rule).watched)
 	if !metered && !watched {
 		next.ServeHTTP(w, r)
 		return

@@ -162,6 +162,9 @@ func (o Outage) policy() outage.Policy {
 	}
 }
 
+func (r *rule) metered() bool { return r.Meter != "" }
+func (r *rule) watched() bool { return len(r.Statuses) > 0 }
+
 // counts reports whether a response with this status keeps its charge.
 func (r *rule) counts(status int) bool {
 	code := strconv.Itoa(status)

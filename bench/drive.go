@@ -6,7 +6,6 @@ import (
 	"net/http/httptest"
 	"runtime"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -43,17 +42,20 @@ func newClient(h http.Handler, routes int) *client {
 	return c
 }
 
-var userNames = sync.OnceValue(func() []string {
-	names := make([]string, 200_000)
-	for i := range names {
-		names[i] = "user-" + strconv.Itoa(i)
+const nameSize = len("user-000000")
+
+// userNames is one string, which gives the garbage collector nothing to trace.
+var userNames = sync.OnceValue(func() string {
+	var names []byte
+	for i := range 200_000 {
+		names = fmt.Appendf(names, "user-%06d", i)
 	}
-	return names
+	return string(names)
 })
 
 // send returns the status. A user keeps to one route, and so has one count everywhere.
 func (c *client) send(user int) int {
-	c.user[0] = userNames()[user]
+	c.user[0] = userNames()[user*nameSize:][:nameSize]
 	clear(c.response.header)
 	c.handler.ServeHTTP(&c.response, c.requests[user%len(c.requests)])
 	return c.response.status

@@ -27,20 +27,28 @@ func (s *site) client(c *contender) redis.UniversalClient {
 	return s.connect(128)
 }
 
-func plainClient(addr string) func(int) redis.UniversalClient {
+func plainClient(opts redis.Options) func(int) redis.UniversalClient {
 	return func(poolSize int) redis.UniversalClient {
-		return redistest.Closing(&run, redis.NewClient(&redis.Options{Addr: addr, PoolSize: poolSize}))
+		sized := opts
+		sized.PoolSize = poolSize
+		return redistest.Closing(&run, redis.NewClient(&sized))
 	}
 }
 
 func oneServer() *site {
 	server := redistest.Start(&run)
-	return &site{[]*redistest.Server{server}, plainClient(server.Addr)}
+	return &site{[]*redistest.Server{server}, plainClient(redis.Options{Addr: server.Addr})}
+}
+
+func contextTimeouts() *site {
+	s := oneServer()
+	s.connect = plainClient(redis.Options{Addr: s.servers[0].Addr, ContextTimeoutEnabled: true})
+	return s
 }
 
 func slowLink() *site {
 	s := oneServer()
-	s.connect = plainClient(redistest.StartProxy(&run, s.servers[0].Addr, time.Millisecond).Addr)
+	s.connect = plainClient(redis.Options{Addr: redistest.StartProxy(&run, s.servers[0].Addr, time.Millisecond).Addr})
 	return s
 }
 

@@ -51,6 +51,9 @@ func workloads() []workload {
 		with("two", "Two quotas", 3, func(w *workload) {
 			w.quotas = []ratelimit.Quota{perMinute, ratelimit.Per(1000, time.Hour)}
 		}),
+		with("punctual", "One caller, ContextTimeoutEnabled", 0, func(w *workload) {
+			w.callers, w.site, w.contenders = 1, contextTimeouts, peers
+		}),
 		with("half", "Half-full logs", 0, func(w *workload) { w.entries, w.contenders = 60, peers }),
 		with("tenfold", "Tenfold users and routes", 0, func(w *workload) { w.users, w.routes, w.contenders = 200_000, 100, peers }),
 		with("cluster", "Three-master Cluster", 0, func(w *workload) { w.site, w.contenders = threeMasters, peers }),

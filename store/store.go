@@ -29,9 +29,9 @@ var ErrCorrupt = errors.New("stored value is not a count")
 
 // A Store keeps counts. It is safe for concurrent use.
 //
-// A method returns no later than its context ends, and takes effect at most
-// once, even if it fails. It does not change its request, and may go on reading
-// it after a failure. Errors hold no secrets, since they are logged.
+// A method returns by its context's deadline, and takes effect at most once,
+// even if it fails. It does not change its request, and may go on reading it
+// after a failure. Errors hold no secrets, since they are logged.
 //
 // This interface never grows. New abilities come as optional interfaces, like
 // [Sharded].

@@ -3,6 +3,8 @@ package outage
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
+	"runtime"
 	"slices"
 
 	"github.com/ratelimit/ratelimit/internal/split"
@@ -51,11 +53,10 @@ func (r Result) Source(i int) Source {
 func (g *Guard) Decide(ctx context.Context, charges []store.Charge, policy Policy) (Result, error) {
 	asked := g.blocked.Now()
 	if counts := g.blocked.Answer(charges, asked); counts != nil {
+		yield()
 		return Result{TakeResult: store.TakeResult{Counts: counts}}, nil
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), g.timeout)
-	defer cancel()
-	res, err := g.takeByServer(ctx, store.TakeRequest{Charges: charges}, policy)
+	res, err := g.takeByServer(g.deadlines.detach(ctx), store.TakeRequest{Charges: charges}, policy)
 	if err != nil {
 		return Result{}, err
 	}
@@ -65,6 +66,15 @@ func (g *Guard) Decide(ctx context.Context, charges []store.Charge, policy Polic
 		}
 	}
 	return res, nil
+}
+
+// yield is for answers that never block. A loop of them would otherwise keep its
+// CPU for 10 ms at a time, and a few dozen such loops would starve the calls that
+// wait on the store into timing out.
+func yield() {
+	if rand.N(32) == 0 {
+		runtime.Gosched()
+	}
 }
 
 // takeByServer asks each server apart, so that a failure is blamed on the right
@@ -142,6 +152,7 @@ func (g *Guard) ledger(source Source) split.Ledger {
 // take asks one server, and tells the breaker how that went.
 func (g *Guard) take(ctx context.Context, server string, req store.TakeRequest) (store.TakeResult, error) {
 	if err := g.breaker.tripped(server); err != nil {
+		yield()
 		return store.TakeResult{}, err
 	}
 	if ctx.Err() != nil { // another server has used up the time

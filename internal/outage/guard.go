@@ -21,14 +21,16 @@ type Guard struct {
 	sharded store.Sharded // the store, if it is
 	timeout time.Duration
 
-	blocked  *blocked.Cache
-	breaker  breaker
-	fallback fallback
+	deadlines deadlines
+	blocked   *blocked.Cache
+	breaker   breaker
+	fallback  fallback
 }
 
 // New returns a Guard that waits at most timeout for s.
 func New(s store.Store, timeout time.Duration, logger func() *slog.Logger) *Guard {
 	g := &Guard{store: s, timeout: timeout, blocked: blocked.New()}
+	g.deadlines.timeout = timeout
 	g.sharded, _ = s.(store.Sharded)
 	g.breaker = breaker{logger: logger, probe: g.probe, atRest: g.fallback.rest, outages: map[string]*outage{}}
 	g.fallback.refusal = g.blocked.Refusal

@@ -6,7 +6,7 @@
 --            2        count: the number of live entries
 --            6 + 6    floor: time and total of the last entry dropped
 --            6        time of the oldest live entry
---   gap      12 each  free slots
+--   gap      12 each  free slots, of any bytes
 --   entries  6 + 6    time and total, newest first; dead entries may follow
 --
 -- Times are Unix milliseconds and fall strictly from entry to entry. A total is
@@ -16,14 +16,13 @@
 -- A short log has no gap and is written whole. A long one grows into its gap,
 -- so that a decision reads and writes only its first few hundred bytes.
 local HEADER, HEADER_SIZE, MAGIC = '>I2I6I1I2I6I6I6', 29, 21068
-local ENTRY, ENTRY_SIZE, FREE_SLOT = '>I6I6', 12, '\0\0\0\0\0\0\0\0\0\0\0\0'
-local HEADER_AND_ENTRY = '>I2I6I1I2I6I6I6I6I6'
+local ENTRY, ENTRY_SIZE = '>I6I6', 12
 local GAP = 24
 local FRONT_END, FRONT_SIZE = '328', 329 -- the header, a whole gap and one entry
 local WRAP = 2 ^ 48
 local EXACT_LIMIT, MAX_ENTRIES, MAX_USED = 1000, 1100, 1e14
 
-local call, pcall, sub, rep, floor = redis.call, redis.pcall, string.sub, string.rep, math.floor
+local call, pcall, sub, floor = redis.call, redis.pcall, string.sub, math.floor
 
 local clock = call('TIME')
 local now = tonumber(clock[1]) * 1000 + floor(tonumber(clock[2]) / 1000)

@@ -34,11 +34,12 @@ func (l layout) stem(owner store.Owner) string {
 	return string(l.appendStem(make([]byte, 0, 64), owner))
 }
 
-func (l layout) key(k store.Key) string {
-	b := l.appendStem(make([]byte, 0, 256), k.Owner)
-	b = strconv.AppendInt(b, k.Window.Milliseconds(), 10)
-	return string(append(append(b, ':'), k.Name...))
+func (l layout) appendKey(b []byte, k store.Key) []byte {
+	b = strconv.AppendInt(l.appendStem(b, k.Owner), k.Window.Milliseconds(), 10)
+	return append(append(b, ':'), k.Name...)
 }
+
+func (l layout) key(k store.Key) string { return string(l.appendKey(nil, k)) }
 
 // glob is the SCAN pattern for an owner's keys.
 func (l layout) glob(owner store.Owner) string {

@@ -11,49 +11,56 @@ import (
 )
 
 const (
-	// Two round trips overlap Redis's work with ours. More would only make the
-	// batches smaller, unless the link is slow.
-	eagerFlights = 2
+	// With three round trips out, Redis has a batch waiting while the callers of
+	// the last one are answered. More would only make the batches smaller, unless
+	// the link is slow.
+	eagerFlights = 3
 	// Each further flight needs the last one to have been out twice as long,
 	// from slowLink to hungLink. So a slow link gets several, while a hung server
 	// collects them slowly and leaves some for the probe that finds it back.
-	slowLink   = 2000 * time.Microsecond
-	hungLink   = 128 * slowLink
+	slowLink   = time.Millisecond
+	hungLink   = 256 * slowLink
 	maxFlights = 32
 
-	maxFlightCharges = 8 * maxCallCharges
+	// A flight takes half of the queue, within these bounds. If it took all, the
+	// callers would move in one herd, and Redis and this process would take turns.
+	minFlightJobs = 24
+	maxFlightJobs = 512
 )
 
 // job is one store call on its way through a lane.
 type job struct {
-	script  *script
-	take    store.TakeRequest // for takeScript
-	changes []store.Change    // for adjustScript
-	keys    []jobKey
-	fewKeys [1]jobKey // backs keys, usually
+	take    store.TakeRequest
+	changes []store.Change // in place of take
 
 	slotted bool // may share a script call only with jobs of the same owner
 	alone   bool // may not share one
 
-	ctx   context.Context
-	done  chan struct{} // closed once reply or err is set
-	reply string
-	err   error
+	// Jobs that ask the same in one call are a list. The first knows its length and end.
+	twin, last *job
+	times      int
+
+	ctx  context.Context
+	done chan answer // never blocks
 }
 
-type jobKey struct {
-	text  string
-	owner store.Owner
+func (j *job) size() int { return len(j.take.Charges) + len(j.changes) }
 
-	index  int  // in the script call's KEYS
-	shared bool // with another job of the call
+func (j *job) key(i int) *store.Key {
+	if j.changes != nil {
+		return &j.changes[i].Key
+	}
+	return &j.take.Charges[i].Key
 }
 
 // lane batches the jobs for one server. Jobs that arrive while its flights are
-// out leave together on the next. Flights run on their own goroutines, which
-// end with the queue, because a context does not interrupt go-redis's reads.
+// out leave together on the next. Flights run on their own goroutines, which end
+// with the queue, because by default a context does not bound go-redis's reads.
 type lane struct {
-	client redis.UniversalClient
+	client   redis.UniversalClient
+	layout   layout
+	punctual bool      // a deadline does bound this client
+	answered sync.Pool // of jobs to use again
 
 	mu       sync.Mutex
 	queue    []*job
@@ -61,59 +68,78 @@ type lane struct {
 	lastLeft time.Time
 }
 
-func (l *lane) do(ctx context.Context, j *job) (string, error) {
-	j.ctx, j.done = ctx, make(chan struct{})
+func (l *lane) do(ctx context.Context, want job) answer {
+	j, _ := l.answered.Get().(*job)
+	if j == nil {
+		j = &job{done: make(chan answer, 1)}
+	}
+	want.ctx, want.done = ctx, j.done
+	*j = want
+	l.submit(j)
 
+	var a answer
+	select {
+	case a = <-j.done:
+	case <-ctx.Done():
+		select {
+		case a = <-j.done: // both came while this goroutine waited for a CPU
+		default:
+			return answer{err: ctx.Err()} // a flight may still hold the job
+		}
+	}
+	l.answered.Put(j)
+	return a
+}
+
+func (l *lane) submit(j *job) {
 	l.mu.Lock()
+	if l.punctual && l.flights == 0 {
+		if _, bounded := j.ctx.Deadline(); bounded {
+			// Waking another thread would take as long as a round trip on loopback.
+			l.flights++
+			l.mu.Unlock()
+			l.carry([]*job{j})
+			if jobs := l.board(); jobs != nil {
+				go l.fly(jobs)
+			}
+			return
+		}
+	}
+	defer l.mu.Unlock()
 	// Behind a hung server nothing else would empty the queue.
 	for len(l.queue) > 0 && l.queue[0].ctx.Err() != nil {
 		l.queue[0], l.queue = nil, l.queue[1:]
 	}
 	l.queue = append(l.queue, j)
-	launch := l.mayLaunch()
-	if launch {
+	if extra := l.flights - eagerFlights; extra < 0 ||
+		l.flights < maxFlights && time.Since(l.lastLeft) >= min(slowLink<<extra, hungLink) {
 		l.flights++
 		l.lastLeft = time.Now()
-	}
-	l.mu.Unlock()
-	if launch {
-		go l.fly()
-	}
-
-	select {
-	case <-j.done:
-	case <-ctx.Done():
-		select {
-		case <-j.done: // both came while this goroutine waited for a CPU
-		default:
-			return "", ctx.Err()
-		}
-	}
-	return j.reply, j.err
-}
-
-func (l *lane) mayLaunch() bool {
-	extra := l.flights - eagerFlights
-	return extra < 0 || l.flights < maxFlights && time.Since(l.lastLeft) >= min(slowLink<<extra, hungLink)
-}
-
-func (l *lane) fly() {
-	for jobs := l.board(); jobs != nil; jobs = l.board() {
-		ctx, cancel := flightContext(jobs)
-		send(ctx, l.client, plan(jobs))
-		cancel()
+		go func() { l.fly(l.board()) }()
 	}
 }
 
-// board takes the next flight's jobs, leaving out those whose callers have
-// gone. If there are none it ends the flight.
+func (l *lane) fly(jobs []*job) {
+	for ; jobs != nil; jobs = l.board() {
+		l.carry(jobs)
+	}
+}
+
+func (l *lane) carry(jobs []*job) {
+	ctx, cancel := flightContext(jobs)
+	defer cancel()
+	send(ctx, l.client, l.layout, plan(jobs))
+}
+
+// board takes a flight's next jobs, leaving out those whose callers have gone.
+// If there are none it ends the flight.
 func (l *lane) board() []*job {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	jobs := l.queue[:0]
-	for charges := 0; len(l.queue) > 0 && charges < maxFlightCharges; l.queue = l.queue[1:] {
+	for seats := min(max(len(l.queue)/2, minFlightJobs), maxFlightJobs); len(l.queue) > 0 && len(jobs) < seats; l.queue = l.queue[1:] {
 		if j := l.queue[0]; j.ctx.Err() == nil {
-			jobs, charges = append(jobs, j), charges+len(j.keys)
+			jobs = append(jobs, j)
 		}
 	}
 	if len(l.queue) == 0 {

@@ -142,7 +142,7 @@ end
 
 local function header(log, gap)
   return pack(HEADER, MAGIC, log.epoch, gap, log.count, log.floor_time, log.floor_total, log.oldest)
-    .. rep(FREE_SLOT, gap)
+    .. string.rep('free slot...', gap)
 end
 
 -- rewrite stores the log whole, given its newest entries and the rest as bytes.

@@ -3,17 +3,19 @@
 -- of log.lua because tables and closures would double the cost. Whatever is
 -- unusual it leaves, unwritten, to take.lua, which follows only if needed.
 --
--- Input, for each decision: mode and number of charges; then for each charge:
--- index into KEYS, flags, limit, cost, window, index of the window's text in ARGV.
--- Reply, for each charge: status, used, wait, reset, and the receipt's epoch
--- and time.
-local CHARGE, CHARGE_SIZE, OUTCOME = '>I1I1I5I5I5I1', 18, '>I1I6I6I6I6I6'
+-- Input, for each decision: mode, number of charges, and how many times it is
+-- asked; then for each charge: index into KEYS, flags, limit, cost, window, and
+-- the index of the window's text in ARGV.
+-- Reply, for each charge of a decision made here: the count's header and newest
+-- entry after all the times. take.lua describes its own.
+local CHARGE, CHARGE_SIZE = '>I1I1I5I5I5I1', 18
+local HEAD = '>I2I6I1I2I6I6I6I6I6'
 local QUICK = 3 -- the mode of a decision that may be usual
 
 local byte, reply, left = string.byte, {}, {}
 
 -- admit reads n charges on its way down, and writes them on its way back if all fit.
-local function admit(at, n, slot)
+local function admit(at, n, times, slot)
   local index, _, limit, cost, window, ttl = unpack(CHARGE, input, at)
   local key = KEYS[index]
   local front = pcall('GETRANGE', key, '0', FRONT_END)
@@ -24,14 +26,16 @@ local function admit(at, n, slot)
     if size < HEADER_SIZE + ENTRY_SIZE then
       return false
     end
-    local magic, its_epoch, its_gap, its_count, its_time, its_total, its_oldest = unpack(HEADER, front, 1)
+    local magic, its_epoch, its_gap, its_count, its_time, its_total, its_oldest, time, newest = unpack(HEAD, front, 1)
     local first = HEADER_SIZE + its_gap * ENTRY_SIZE
     local ends = first + its_count * ENTRY_SIZE
     if magic ~= MAGIC or its_gap > GAP or its_count == 0 or its_count >= MAX_ENTRIES
         or size < FRONT_SIZE and size ~= ends then
       return false
     end
-    local time, newest = unpack(ENTRY, front, first + 1)
+    if its_gap > 0 then
+      time, newest = unpack(ENTRY, front, first + 1)
+    end
     if time > now or time <= cutoff or its_oldest > time or its_time >= its_oldest
         or (newest - its_total) % WRAP < its_count then
       return false
@@ -66,40 +70,41 @@ local function admit(at, n, slot)
     end
   end
 
-  local used = (total - floor_total) % WRAP + cost
-  if used > limit or n > 1 and not admit(at + CHARGE_SIZE, n - 1, slot + 1) then
+  if (total - floor_total) % WRAP + cost * times > limit
+      or n > 1 and not admit(at + CHARGE_SIZE, n - 1, times, slot + 1) then
     return false
   end
 
-  total = (total + cost) % WRAP
-  if count <= GAP then
-    local from = HEADER_SIZE + (gap + 1) * ENTRY_SIZE
-    local to = from + (count - 1) * ENTRY_SIZE
-    local rest = to <= #front and sub(front, from + 1, to) or count > 1 and call('GETRANGE', key, from, to - 1) or ''
-    call('SET', key, pack(HEADER_AND_ENTRY, MAGIC, epoch, 0, count, floor_time, floor_total, oldest, now, total) .. rest,
-      'PX', ARGV[ttl])
-  elseif gap >= 0 then
-    call('SETRANGE', key, '0', pack(HEADER, MAGIC, epoch, gap, count, floor_time, floor_total, oldest)
-      .. sub(front, HEADER_SIZE + 1, HEADER_SIZE + gap * ENTRY_SIZE) .. pack(ENTRY, now, total))
+  local from = HEADER_SIZE + (gap + 1) * ENTRY_SIZE -- where the older entries are stored
+  local in_place = count > GAP and gap >= 0
+  if not in_place then
+    gap = count > GAP and GAP or 0
+  end
+  local head = pack(HEAD, MAGIC, epoch, gap, count, floor_time, floor_total, oldest, now, (total + cost * times) % WRAP)
+  reply[slot] = head
+  if gap > 0 then -- any bytes will do for it
+    head = sub(head, 1, HEADER_SIZE) .. sub(front, HEADER_SIZE + 1, HEADER_SIZE + gap * ENTRY_SIZE) .. sub(head, -ENTRY_SIZE)
+  end
+  if in_place then
+    call('SETRANGE', key, '0', head)
     call('PEXPIRE', key, ARGV[ttl])
   else
-    call('SET', key, pack(HEADER, MAGIC, epoch, GAP, count, floor_time, floor_total, oldest)
-      .. rep(FREE_SLOT, GAP) .. pack(ENTRY, now, total)
-      .. call('GETRANGE', key, HEADER_SIZE, HEADER_SIZE + (count - 1) * ENTRY_SIZE - 1), 'PX', ARGV[ttl])
+    local to = from + (count - 1) * ENTRY_SIZE
+    local older = to <= #front and sub(front, from + 1, to) or count > 1 and call('GETRANGE', key, from, to - 1) or ''
+    call('SET', key, head .. older, 'PX', ARGV[ttl])
   end
-  reply[slot] = pack(OUTCOME, 0, used, 0, oldest + window - now, epoch, now)
   return true
 end
 
 do
   local at, slot = input_at, 0
   while at < #input do
-    local mode, n = byte(input, at, at + 1)
-    if mode ~= QUICK or not admit(at + 2, n, slot + 1) then
+    local mode, n, times = byte(input, at, at + 2)
+    if mode ~= QUICK or not admit(at + 3, n, times, slot + 1) then
       left[#left + 1] = at
       left[#left + 1] = slot
     end
-    at, slot = at + 2 + n * CHARGE_SIZE, slot + n
+    at, slot = at + 3 + n * CHARGE_SIZE, slot + n
   end
 end
 if #left == 0 then

@@ -105,12 +105,11 @@ func (l ledger) Take(ctx context.Context, req store.TakeRequest) (store.TakeResu
 			}
 			return split.Take(ctx, req, parts)
 		}
-		j := newTakeJob(l.s.layout, req)
-		reply, err := l.run(ctx, j)
-		if err == nil {
-			return decodeTake(req, j.keys, reply)
+		a := l.run(ctx, job{take: req})
+		if a.err == nil {
+			return a.taken(l.s.layout, req)
 		}
-		if l, err = l.narrowed(ctx, err); err != nil {
+		if err := l.narrow(ctx, a.err); err != nil {
 			return store.TakeResult{}, err
 		}
 	}
@@ -121,12 +120,12 @@ func (l ledger) Adjust(ctx context.Context, req store.AdjustRequest) (store.Adju
 		if groups := l.groups(len(req.Changes), func(i int) store.Key { return req.Changes[i].Key }); groups != nil {
 			return l.adjustEach(ctx, req.Changes, groups)
 		}
-		j := newAdjustJob(l.s.layout, req)
-		reply, err := l.run(ctx, j)
-		if err == nil {
-			return decodeAdjust(j.keys, reply)
+		// A change may rewrite a whole log, so changes do not share a script call.
+		a := l.run(ctx, job{changes: req.Changes, alone: true})
+		if a.err == nil {
+			return a.adjusted(l.s.layout, req)
 		}
-		if l, err = l.narrowed(ctx, err); err != nil {
+		if err := l.narrow(ctx, a.err); err != nil {
 			return store.AdjustResult{}, err
 		}
 	}
@@ -149,33 +148,33 @@ func (l ledger) adjustEach(ctx context.Context, changes []store.Change, groups [
 // migrationPause spaces the attempts on a key that a migration has in flight.
 const migrationPause = 2 * time.Millisecond
 
-// narrowed returns the ledger with which to try again after Redis rejected a
-// call without running it, or else the error to report.
-func (l ledger) narrowed(ctx context.Context, err error) (ledger, error) {
+// narrow prepares the ledger to try again after Redis rejected a call without
+// running it, or else returns the error to report.
+func (l *ledger) narrow(ctx context.Context, err error) error {
 	switch {
 	case errors.Is(err, errCrossSlot):
 		l.s.slotted.Store(true)
-		return l, nil
+		return nil
 	case errors.Is(err, errMigrating) && !l.singly:
 		l.singly = true
-		return l, nil
+		return nil
 	case errors.Is(err, errMigrating):
 		select {
 		case <-time.After(migrationPause):
-			return l, nil
+			return nil
 		case <-ctx.Done():
 		}
 	}
 	l.s.topology.refresh()
-	return l, explain(err)
+	return explain(err)
 }
 
-func (l ledger) run(ctx context.Context, j *job) (string, error) {
+func (l ledger) run(ctx context.Context, j job) answer {
 	j.alone, j.slotted = j.alone || l.singly, l.s.slotted.Load()
-	server := l.s.topology.server(j.keys[0].text)
+	server := l.s.Server(j.key(0).Owner)
 	found, ok := l.s.lanes.Load(server)
 	if !ok {
-		found, _ = l.s.lanes.LoadOrStore(server, &lane{client: l.s.topology.client})
+		found, _ = l.s.lanes.LoadOrStore(server, &lane{client: l.s.topology.client, layout: l.s.layout, punctual: l.s.topology.punctual()})
 	}
 	return found.(*lane).do(ctx, j)
 }

@@ -1,4 +1,8 @@
 -- Makes the decisions that quick.lua has left, reading and writing each count once.
+--
+-- Reply, for each time and each charge: status, used, wait, reset, and the
+-- receipt's epoch and time.
+local OUTCOME = '>I1I6I6I6I6I6'
 local PEEK, REFUSE = 1, 2
 local DRY_RUN, COUNT_DENIED = 1, 2
 local FITS, EXCEEDED, CORRUPT = 0, 1, 2
@@ -80,15 +84,17 @@ end
 
 for d = 1, #left, 2 do
   local at, slot = left[d], left[d + 1]
-  local mode, n = byte(input, at, at + 1)
-  local fit, sound = check(at + 2, n)
-  for i = 1, n do
-    if sound then
-      reply[slot + i] = apply(i, mode, fit)
-    else
-      reply[slot + i] = pack(OUTCOME, charged[i].corrupt and CORRUPT or FITS, 0, 0, 0, 0, 0)
+  local mode, n, times = byte(input, at, at + 2)
+  local outcomes = {}
+  for _ = 1, times do
+    local fit, sound = check(at + 3, n)
+    for i = 1, n do
+      outcomes[#outcomes + 1] = sound and apply(i, mode, fit)
+        or pack(OUTCOME, charged[i].corrupt and CORRUPT or FITS, 0, 0, 0, 0, 0)
+      reply[slot + i] = ''
     end
   end
+  reply[slot + 1] = table.concat(outcomes)
 end
 
 for _, log in ipairs(opened) do

@@ -37,6 +37,17 @@ func newTopology(client redis.UniversalClient) *topology {
 
 func (t *topology) sharded() bool { return t.cluster != nil || t.ring != nil }
 
+// punctual reports whether a context's deadline bounds all of the client's
+// waits. Only a plain Client is trusted with that.
+func (t *topology) punctual() bool {
+	client, ok := t.client.(*redis.Client)
+	if !ok {
+		return false
+	}
+	opts := client.Options()
+	return opts.ContextTimeoutEnabled && opts.ReadTimeout >= 0 && opts.WriteTimeout >= 0
+}
+
 // server returns the address that serves key, or "" for a single server and for
 // a cluster whose slot map has not been loaded yet.
 func (t *topology) server(key string) string {

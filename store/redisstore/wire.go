@@ -3,6 +3,7 @@ package redisstore
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -14,8 +15,9 @@ import (
 // Redis an allocation.
 
 const (
-	takeReplySize   = 1 + 5*6
-	adjustReplySize = 1 + 2*6
+	headSize          = 29 + 12
+	takeOutcomeSize   = 1 + 5*6
+	adjustOutcomeSize = 1 + 2*6
 
 	modeQuick = 3
 
@@ -24,30 +26,51 @@ const (
 
 	statusExceeded = 1
 	statusCorrupt  = 2
+	statusHead     = 'R' // no status, but the first byte of a stored count
 )
 
 var errBadReply = errors.New("the script's reply has the wrong length")
 
-func newTakeJob(l layout, req store.TakeRequest) *job {
-	j := &job{script: takeScript, take: req}
-	j.keys = j.fewKeys[:0]
-	for i := range req.Charges {
-		j.addKey(l, req.Charges[i].Key)
+// arguments returns the command's arguments from the number of keys on. Each key
+// is named once, so the script reads and writes it once.
+func (c *call) arguments(args []any, l layout) []any {
+	// At this size a search beats a map.
+	keys, uses := make([]*store.Key, 0, maxCallCharges), make([]int, 0, maxCallCharges)
+	indexes := make([]int, 0, maxCallCharges) // of each charge's key
+	for _, j := range c.jobs {
+		for i := range j.size() {
+			key := j.key(i)
+			at := slices.IndexFunc(keys, func(k *store.Key) bool { return *k == *key })
+			if at < 0 {
+				at, keys, uses = len(keys), append(keys, key), append(uses, 0)
+			}
+			uses[at]++
+			indexes = append(indexes, at)
+		}
 	}
-	return j
-}
 
-func newAdjustJob(l layout, req store.AdjustRequest) *job {
-	// A change may rewrite a whole log, so changes do not share a script call.
-	j := &job{script: adjustScript, changes: req.Changes, alone: true}
-	for i := range req.Changes {
-		j.addKey(l, req.Changes[i].Key)
+	args = append(args, len(keys))
+	buf := make([]byte, 0, (len(l)+64)*len(keys)+24*len(indexes)+6)
+	for _, key := range keys {
+		start := len(buf)
+		buf = l.appendKey(buf, *key)
+		args = append(args, buf[start:])
 	}
-	return j
-}
 
-func (j *job) addKey(l layout, key store.Key) {
-	j.keys = append(j.keys, jobKey{text: l.key(key), owner: key.Owner})
+	in := input{bytes: appendUint(buf[len(buf):], 6, rand.Int64()), windows: make([]time.Duration, 0, 4)}
+	for _, j := range c.jobs {
+		own := indexes[:j.size()]
+		if indexes = indexes[j.size():]; j.changes != nil {
+			in.addChanges(j.changes, own)
+		} else {
+			in.addDecision(j, own, slices.ContainsFunc(own, func(at int) bool { return uses[at] > 1 }))
+		}
+	}
+	args = append(args, in.bytes)
+	for _, window := range in.windows {
+		args = append(args, window.Milliseconds())
+	}
+	return args
 }
 
 // input is a script call's ARGV.
@@ -56,36 +79,29 @@ type input struct {
 	windows []time.Duration // sent as text too, which the script is slow to make
 }
 
-func (in *input) add(j *job) {
-	b := in.bytes
-	if j.script == takeScript {
-		b = append(b, j.mode(), byte(len(j.keys)))
+func (in *input) addDecision(j *job, indexes []int, shared bool) {
+	mode := byte(j.take.Mode)
+	if j.take.Mode == store.Decide && !shared && !slices.ContainsFunc(j.take.Charges, func(ch store.Charge) bool { return ch.Cost == 0 }) {
+		mode = modeQuick
 	}
-	for i := range j.take.Charges {
-		ch := &j.take.Charges[i]
+	b := append(in.bytes, mode, byte(len(indexes)), byte(j.times))
+	for i, ch := range j.take.Charges {
 		window := slices.Index(in.windows, ch.Key.Window)
 		if window < 0 {
 			window, in.windows = len(in.windows), append(in.windows, ch.Key.Window)
 		}
-		b = append(b, byte(j.keys[i].index), flag(ch.DryRun, flagDryRun)|flag(ch.CountDenied, flagCountDenied))
+		b = append(b, byte(1+indexes[i]), flag(ch.DryRun, flagDryRun)|flag(ch.CountDenied, flagCountDenied))
 		b = append(appendQuota(b, ch.Limit, ch.Cost, ch.Key.Window), byte(2+window))
-	}
-	for i, ch := range j.changes {
-		b = append(appendUint(b, 2, int64(j.keys[i].index)), flag(ch.Delta < 0, 1))
-		b = appendQuota(b, ch.Limit, max(ch.Delta, -ch.Delta), ch.Key.Window)
-		b = appendUint(appendUint(b, 6, int64(ch.Receipt[0])), 6, int64(ch.Receipt[1]))
 	}
 	in.bytes = b
 }
 
-// mode is the request's, or modeQuick if quick.lua may try the decision.
-func (j *job) mode() byte {
-	for i, key := range j.keys {
-		if j.take.Mode != store.Decide || key.shared || j.take.Charges[i].Cost == 0 {
-			return byte(j.take.Mode)
-		}
+func (in *input) addChanges(changes []store.Change, indexes []int) {
+	for i, ch := range changes {
+		b := append(appendUint(in.bytes, 2, int64(1+indexes[i])), flag(ch.Delta < 0, 1))
+		b = appendQuota(b, ch.Limit, max(ch.Delta, -ch.Delta), ch.Key.Window)
+		in.bytes = appendUint(appendUint(b, 6, int64(ch.Receipt[0])), 6, int64(ch.Receipt[1]))
 	}
-	return modeQuick
 }
 
 func flag(set bool, bit byte) byte {
@@ -106,15 +122,44 @@ func appendUint(b []byte, width int, v int64) []byte {
 	return b
 }
 
+// answer is a job's share of a reply.
+type answer struct {
+	outcomes string
+	later    int64 // twins whose charges the outcomes include, though they came after
+	err      error
+}
+
+// deal gives each job and twin its answer.
+func (c *call) deal(reply string, err error) {
+	for _, first := range c.jobs {
+		size, heads := first.size()*c.script.outcomeSize, reply != "" && reply[0] == statusHead
+		if heads {
+			size = first.size() * headSize
+		}
+		for j, later := first, first.times-1; j != nil; later-- {
+			if err == nil && len(reply) < size {
+				err = errBadReply
+			}
+			a := answer{err: err}
+			if err == nil && heads && later > 0 {
+				a.outcomes, a.later = reply[:size], int64(later)
+			} else if err == nil {
+				a.outcomes, reply = reply[:size], reply[size:]
+			}
+			done := j.done
+			j = j.twin // before the job is its caller's again
+			done <- a
+		}
+	}
+}
+
 // outcome is the part of a reply for one key: a status, then six-byte fields.
 type outcome string
 
-func (o outcome) field(n int) int64 {
-	var v int64
-	for _, b := range []byte(o[1+6*n:][:6]) {
-		v = v<<8 | int64(b)
-	}
-	return v
+func (o outcome) field(n int) int64 { return uint48(string(o[1+6*n:])) }
+
+func uint48(b string) int64 {
+	return int64(b[0])<<40 | int64(b[1])<<32 | int64(b[2])<<24 | int64(b[3])<<16 | int64(b[4])<<8 | int64(b[5])
 }
 
 func (o outcome) millis(n int) time.Duration { return time.Duration(o.field(n)) * time.Millisecond }
@@ -123,14 +168,20 @@ func (o outcome) receipt(n int) store.Receipt {
 	return store.Receipt{uint64(o.field(n)), uint64(o.field(n + 1))}
 }
 
-func corrupt(key string) error { return fmt.Errorf("redisstore: key %q: %w", key, store.ErrCorrupt) }
+func corrupt(l layout, key store.Key) error {
+	return fmt.Errorf("redisstore: key %q: %w", l.key(key), store.ErrCorrupt)
+}
 
-func decodeTake(req store.TakeRequest, keys []jobKey, reply string) (store.TakeResult, error) {
-	res := store.TakeResult{Allowed: req.Mode != store.Refuse, Counts: make([]store.Count, len(keys))}
-	for i := range keys {
-		o, ch := outcome(reply[i*takeReplySize:]), &req.Charges[i]
+func (a answer) taken(l layout, req store.TakeRequest) (store.TakeResult, error) {
+	res := store.TakeResult{Allowed: req.Mode != store.Refuse, Counts: make([]store.Count, len(req.Charges))}
+	for i, ch := range req.Charges {
+		if a.outcomes[0] == statusHead {
+			res.Counts[i] = admitted(a.outcomes[i*headSize:], ch, a.later)
+			continue
+		}
+		o := outcome(a.outcomes[i*takeOutcomeSize:])
 		if o[0] == statusCorrupt {
-			return store.TakeResult{}, corrupt(keys[i].text)
+			return store.TakeResult{}, corrupt(l, ch.Key)
 		}
 		c := store.Count{
 			Exceeded: o[0] == statusExceeded,
@@ -145,12 +196,23 @@ func decodeTake(req store.TakeRequest, keys []jobKey, reply string) (store.TakeR
 	return res, nil
 }
 
-func decodeAdjust(keys []jobKey, reply string) (store.AdjustResult, error) {
-	res := store.AdjustResult{Receipts: make([]store.Receipt, len(keys))}
-	for i := range keys {
-		o := outcome(reply[i*adjustReplySize:])
+// admitted reads a count's header and newest entry, as laid out in format.lua.
+func admitted(head string, ch store.Charge, later int64) store.Count {
+	epoch, floor, oldest := uint48(head[2:]), uint48(head[17:]), uint48(head[23:])
+	now, total := uint48(head[29:]), uint48(head[35:])
+	return store.Count{
+		Used:       (total-floor)&(1<<48-1) - later*ch.Cost,
+		ResetAfter: ch.Key.Window - time.Duration(now-oldest)*time.Millisecond,
+		Receipt:    store.Receipt{uint64(epoch), uint64(now)},
+	}
+}
+
+func (a answer) adjusted(l layout, req store.AdjustRequest) (store.AdjustResult, error) {
+	res := store.AdjustResult{Receipts: make([]store.Receipt, len(req.Changes))}
+	for i, ch := range req.Changes {
+		o := outcome(a.outcomes[i*adjustOutcomeSize:])
 		if o[0] == statusCorrupt {
-			return store.AdjustResult{}, corrupt(keys[i].text)
+			return store.AdjustResult{}, corrupt(l, ch.Key)
 		}
 		res.Receipts[i] = o.receipt(0)
 	}
