@@ -95,5 +95,8 @@ func (w workload) logs(server *redistest.Server, end time.Time, n int) []string 
 		}
 	}
 	server.Do("del", key)
+	if size := len(logs[n-1]); size < 12*w.entries {
+		fatalf("a log of %d entries has only %d bytes", w.entries, size)
+	}
 	return logs
 }

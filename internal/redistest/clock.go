@@ -38,7 +38,8 @@ func (h *steering) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 			source = steer(original)
 			h.scripts.Store(redis.NewScript(original).Hash(), source)
 		} else if !known {
-			return next(ctx, cmd) // NOSCRIPT brings the source
+			args[1] = strings.Repeat("0", 40) // NOSCRIPT brings the source
+			return next(ctx, cmd)
 		}
 		now := h.now()
 		steered := append([]any{"eval", source}, args[2:]...)

@@ -62,10 +62,11 @@ type lane struct {
 	punctual bool      // a deadline does bound this client
 	answered sync.Pool // of jobs to use again
 
-	mu       sync.Mutex
-	queue    []*job
-	flights  int
-	lastLeft time.Time
+	mu                 sync.Mutex
+	queue              []*job
+	flights, aboard    int    // flights out, and jobs on them
+	departures, landed uint64 // the highest flight numbers to have left and returned
+	lastLeft           time.Time
 }
 
 func (l *lane) do(ctx context.Context, want job) answer {
@@ -75,7 +76,7 @@ func (l *lane) do(ctx context.Context, want job) answer {
 	}
 	want.ctx, want.done = ctx, j.done
 	*j = want
-	l.submit(j)
+	l.submit(ctx, j)
 
 	var a answer
 	select {
@@ -91,53 +92,50 @@ func (l *lane) do(ctx context.Context, want job) answer {
 	return a
 }
 
-func (l *lane) submit(j *job) {
+func (l *lane) submit(ctx context.Context, j *job) {
 	l.mu.Lock()
-	if l.punctual && l.flights == 0 {
-		if _, bounded := j.ctx.Deadline(); bounded {
-			// Waking another thread would take as long as a round trip on loopback.
-			l.flights++
-			l.mu.Unlock()
-			l.carry([]*job{j})
-			if jobs := l.board(); jobs != nil {
-				go l.fly(jobs)
-			}
-			return
-		}
-	}
-	defer l.mu.Unlock()
 	// Behind a hung server nothing else would empty the queue.
 	for len(l.queue) > 0 && l.queue[0].ctx.Err() != nil {
 		l.queue[0], l.queue = nil, l.queue[1:]
 	}
 	l.queue = append(l.queue, j)
-	if extra := l.flights - eagerFlights; extra < 0 ||
+	var f flight
+	extra := max(0, l.flights-eagerFlights)
+	if l.flights < eagerFlights && l.worthAFlight() ||
 		l.flights < maxFlights && time.Since(l.lastLeft) >= min(slowLink<<extra, hungLink) {
-		l.flights++
-		l.lastLeft = time.Now()
-		go func() { l.fly(l.board()) }()
+		f = l.board()
+	}
+	lone := l.aboard == 1 && len(f.jobs) == 1 && f.jobs[0] == j
+	l.mu.Unlock()
+
+	// Waking another thread takes as long as a round trip on loopback.
+	if _, bounded := ctx.Deadline(); lone && bounded && l.punctual {
+		f = l.carry(f)
+	}
+	if f.jobs != nil {
+		go func(f flight) {
+			for f.jobs != nil {
+				f = l.carry(f)
+			}
+		}(f)
 	}
 }
 
-func (l *lane) fly(jobs []*job) {
-	for ; jobs != nil; jobs = l.board() {
-		l.carry(jobs)
-	}
+// worthAFlight keeps flights of a size, since each costs as much as five decisions.
+func (l *lane) worthAFlight() bool { return 2*len(l.queue) >= l.aboard }
+
+// flight is the jobs of one round trip.
+type flight struct {
+	jobs   []*job
+	number uint64
 }
 
-func (l *lane) carry(jobs []*job) {
-	ctx, cancel := flightContext(jobs)
-	defer cancel()
-	send(ctx, l.client, l.layout, plan(jobs))
-}
-
-// board takes a flight's next jobs, leaving out those whose callers have gone.
-// If there are none it ends the flight.
-func (l *lane) board() []*job {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+// board starts a flight, leaving out the jobs whose callers have gone. It
+// returns the zero flight if none are left. l.mu is held.
+func (l *lane) board() flight {
 	jobs := l.queue[:0]
-	for seats := min(max(len(l.queue)/2, minFlightJobs), maxFlightJobs); len(l.queue) > 0 && len(jobs) < seats; l.queue = l.queue[1:] {
+	seats := min(max(len(l.queue)/2, minFlightJobs), maxFlightJobs)
+	for ; len(l.queue) > 0 && len(jobs) < seats; l.queue = l.queue[1:] {
 		if j := l.queue[0]; j.ctx.Err() == nil {
 			jobs = append(jobs, j)
 		}
@@ -146,11 +144,27 @@ func (l *lane) board() []*job {
 		l.queue = nil
 	}
 	if len(jobs) == 0 {
-		l.flights--
-		return nil
+		return flight{}
 	}
-	l.lastLeft = time.Now()
-	return jobs
+	l.flights, l.aboard, l.departures, l.lastLeft = l.flights+1, l.aboard+len(jobs), l.departures+1, time.Now()
+	return flight{jobs, l.departures}
+}
+
+// carry makes a flight's round trip, and returns the next flight if one is due.
+func (l *lane) carry(f flight) flight {
+	ctx, cancel := flightContext(f.jobs)
+	send(ctx, l.client, l.layout, plan(f.jobs))
+	cancel()
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.flights, l.aboard = l.flights-1, l.aboard-len(f.jobs)
+	l.landed = max(l.landed, f.number)
+	// A short queue can wait for a later flight, but not for an earlier one, which may be hung.
+	if l.landed < l.departures && !l.worthAFlight() {
+		return flight{}
+	}
+	return l.board()
 }
 
 // flightContext lasts as long as any of the jobs' callers may wait.

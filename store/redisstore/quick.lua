@@ -46,7 +46,9 @@ local function admit(at, n, times, slot)
     if oldest <= cutoff then
       local page, from = front, ends - ENTRY_SIZE + 1
       if ends > size then
-        page, from = call('GETRANGE', key, ends - 8 * ENTRY_SIZE, ends - 1), 7 * ENTRY_SIZE + 1
+        -- Redis would format these numbers as floats, which is slow.
+        page = call('GETRANGE', key, string.format('%d', ends - 8 * ENTRY_SIZE), string.format('%d', ends - 1))
+        from = 7 * ENTRY_SIZE + 1
       end
       while true do
         if from < 1 or from + ENTRY_SIZE - 1 > #page then
