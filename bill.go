@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/ratelimit/ratelimit/internal/outage"
+	"github.com/ratelimit/ratelimit/internal/policyerr"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -74,7 +75,7 @@ func (b *bill) decision(res outage.Result) Decision {
 }
 
 func (rt routing) routeOf(r *rule) string {
-	if r.place.Section == sectionDefault {
+	if r.place.Section == policyerr.Default {
 		return rt.unlisted
 	}
 	return r.route

@@ -11,14 +11,6 @@ import (
 	"github.com/ratelimit/ratelimit/store"
 )
 
-const (
-	sectionRoutes    = "Routes"
-	sectionDefault   = "Default"
-	sectionAllRoutes = "AllRoutes"
-	sectionExempt    = "Exempt"
-	sectionLimit     = "Limit"
-)
-
 // compiler builds a rulebook, and gathers every mistake on the way.
 type compiler struct {
 	opts *Options
@@ -35,11 +27,11 @@ func compile(p Policy, limits map[string][]*rule, opts *Options) (*rulebook, err
 	b := &rulebook{table: new(route.Table), limits: limits, named: map[countID]*rule{}, outage: p.Outage}
 	c := compiler{opts: opts, book: b}
 	if !p.Outage.valid() {
-		c.fail(policyerr.Place{Section: "Outage"}, "%d is not OutageLocal, OutageAllow or OutageDeny", p.Outage)
+		c.fail(policyerr.Place{Section: policyerr.Outage}, "%d is not OutageLocal, OutageAllow or OutageDeny", p.Outage)
 	}
-	b.allRoutes = c.rules(p.AllRoutes, policyerr.Place{Section: sectionAllRoutes}, allRoutes)
+	b.allRoutes = c.rules(p.AllRoutes, policyerr.Place{Section: policyerr.AllRoutes}, allRoutes)
 	c.checkDecision(b.allRoutes, nil)
-	b.defaults = c.rules(p.Default, policyerr.Place{Section: sectionDefault}, "")
+	b.defaults = c.rules(p.Default, policyerr.Place{Section: policyerr.Default}, "")
 	c.checkDecision(b.defaults, b.allRoutes)
 
 	var trials []*route.Entry
@@ -49,7 +41,7 @@ func compile(p Policy, limits map[string][]*rule, opts *Options) (*rulebook, err
 		}
 	}
 	for _, name := range p.Exempt {
-		c.addEntry(policyerr.Place{Section: sectionExempt, Route: name}, route.Exempt, nil)
+		c.addEntry(policyerr.Place{Section: policyerr.Exempt, Route: name}, route.Exempt, nil)
 	}
 	for _, name := range slices.Sorted(maps.Keys(limits)) {
 		c.checkLimit(name)
@@ -65,7 +57,7 @@ func (b *rulebook) withLimit(name string, quotas []Quota, opts *Options) (*ruleb
 	next := *b
 	next.limits, next.named = maps.Clone(b.limits), maps.Clone(b.named)
 	c := compiler{opts: opts, book: &next}
-	place := policyerr.Place{Section: sectionLimit, Route: name}
+	place := policyerr.Place{Section: policyerr.Limit, Route: name}
 	if err := route.CheckName(name); err != nil {
 		c.fail(place, "%v", err)
 		return nil, c.errs[0]
@@ -77,7 +69,7 @@ func (b *rulebook) withLimit(name string, quotas []Quota, opts *Options) (*ruleb
 }
 
 func (c *compiler) addRoute(name string, quotas []Quota) *route.Entry {
-	place := policyerr.Place{Section: sectionRoutes, Route: name}
+	place := policyerr.Place{Section: policyerr.Routes, Route: name}
 	if len(quotas) == 0 {
 		c.fail(place, "the entry has no quotas; to lift all limits, list the route in Exempt")
 	}
@@ -116,7 +108,7 @@ func (c *compiler) check(quotas []Quota, place policyerr.Place, routeName string
 		c.fail(place, "%d quotas are more than the %d that a decision can have", len(quotas), store.MaxCharges)
 		return nil
 	}
-	trial := place.Section == sectionRoutes && allDryRun(quotas)
+	trial := place.Section == policyerr.Routes && allDryRun(quotas)
 	rules := make([]*rule, len(quotas))
 	for i, q := range quotas {
 		place.Quota = i + 1
@@ -165,7 +157,7 @@ func (c *compiler) checkLimit(name string) {
 	entries := c.book.table.Match(nil, route.Query{Route: name})
 	switch {
 	case len(entries) == 0 && len(rules) == 0:
-		c.fail(policyerr.Place{Section: sectionLimit, Route: name},
+		c.fail(policyerr.Place{Section: policyerr.Limit, Route: name},
 			"Limit was given no quotas, so the policy must list the route in Routes or Exempt")
 	case len(entries) == 0 || entries[0].Kind == route.DryRun:
 		c.share(rules)

@@ -84,11 +84,11 @@ func newRule(q Quota, place policyerr.Place, routeName string, trial bool) *rule
 	switch {
 	case q.Name != "":
 		r.count = countName(r.By, namedCounts, q.Name)
-	case place.Section == sectionAllRoutes:
+	case place.Section == policyerr.AllRoutes:
 		r.count = countName(r.By, allRouteCounts, "")
 	default:
 		r.count = countName(r.By, routeCounts, routeName)
-		r.perRoute = place.Section == sectionDefault
+		r.perRoute = place.Section == policyerr.Default
 		if trial {
 			r.trialCount = countName(r.By, trialCounts, routeName)
 		}

@@ -4,16 +4,29 @@ package policyerr
 
 import "fmt"
 
+// Section is a field of a policy.
+type Section string
+
+// The sections.
+const (
+	Routes    Section = "Routes"
+	Default   Section = "Default"
+	AllRoutes Section = "AllRoutes"
+	Exempt    Section = "Exempt"
+	Outage    Section = "Outage"
+	Limit     Section = "Limit" // stands for the quotas given to Limiter.Limit
+)
+
 // Place is where in a policy something is.
 type Place struct {
-	Section string // the field of Policy, or "Limit" for quotas given in code
+	Section Section
 	Route   string // as written, in Routes, Exempt and Limit
 	Quota   int    // counted from 1; 0 for the entry as a whole
 }
 
 func (p Place) String() string {
-	text := p.Section
-	if p.Route != "" || p.Section == "Routes" || p.Section == "Exempt" || p.Section == "Limit" {
+	text := string(p.Section)
+	if p.Section == Routes || p.Section == Exempt || p.Section == Limit {
 		text = fmt.Sprintf("%s %.200q", text, p.Route)
 	}
 	if p.Quota > 0 {

@@ -32,6 +32,15 @@ func Plain(route string) bool { return !strings.Contains(route, "/") }
 // Canonical spells a pattern with single spaces.
 func Canonical(pattern string) string { return strings.Join(strings.Fields(pattern), " ") }
 
+// Tidy is Canonical for a route as a person typed it, maybe with a lower-case method.
+func Tidy(route string) string {
+	route = Canonical(route)
+	if method, rest, ok := strings.Cut(route, " "); ok && Plain(method) && !Plain(rest) {
+		return strings.ToUpper(method) + " " + rest
+	}
+	return route
+}
+
 // cut splits a pattern or template, which has a slash.
 func cut(pattern string) (method, host, path string) {
 	slash := strings.IndexByte(pattern, '/')

@@ -1,0 +1,127 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// timeout bounds each call to Redis. It is generous, since on-call may be far away.
+const timeout = 5 * time.Second
+
+// errBadURL says no more, since go-redis's errors repeat parts of the URL.
+var errBadURL = failure{exitUsage, errors.New("the Redis address is not a valid URL like redis://HOST:6379; " +
+	"percent-encode any of / ? # @ % in a password")}
+
+var redisURL = regexp.MustCompile(`rediss?://\S*`)
+
+func withoutURLs(text string) string { return redisURL.ReplaceAllString(text, "redis://...") }
+
+// connection is a client that has had an answer from its server.
+type connection struct {
+	redis.UniversalClient
+	secrets []string
+}
+
+func connect(ctx context.Context, address string) (*connection, error) {
+	if address = strings.TrimSpace(address); address == "" {
+		return nil, usageError("no Redis address: give -redis or set REDIS_URL")
+	}
+	if !strings.Contains(address, "://") {
+		address = "redis://" + address
+	}
+	u, err := url.Parse(address)
+	// An unescaped password can leave its start in the host and the rest after it.
+	if err != nil || u.Hostname() == "" && u.Scheme != "unix" || u.Fragment != "" || strings.Contains(u.Path+u.RawQuery, "@") {
+		return nil, errBadURL
+	}
+	password, _ := u.User.Password()
+	c := &connection{secrets: []string{password, u.Query().Get("password")}}
+
+	mode := "standalone"
+	if u.Query().Has("master_name") {
+		mode = "sentinel"
+	} else if u.Query().Has("addr") {
+		mode = "cluster"
+	}
+	if c.UniversalClient, err = open(address, mode); err != nil {
+		return nil, errBadURL
+	}
+	found, err := c.serverMode(ctx)
+	switch {
+	case err != nil:
+		err = c.failed(fmt.Errorf("cannot use Redis: %w", err))
+	case found == "sentinel":
+		err = usageError("that address is a Sentinel's: add ?master_name=NAME")
+	case found == "cluster" && mode == "standalone":
+		// One node of a cluster would know only some of the counts.
+		_ = c.Close()
+		if c.UniversalClient, err = open(address, found); err != nil {
+			return nil, errBadURL
+		}
+	}
+	if err != nil {
+		_ = c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func open(address, mode string) (redis.UniversalClient, error) {
+	switch mode {
+	case "sentinel":
+		opts, err := redis.ParseFailoverURL(address)
+		if err != nil {
+			return nil, err
+		}
+		opts.ContextTimeoutEnabled = true
+		return redis.NewFailoverClient(opts), nil
+	case "cluster":
+		opts, err := redis.ParseClusterURL(address)
+		if err != nil {
+			return nil, err
+		}
+		opts.ContextTimeoutEnabled = true
+		return redis.NewClusterClient(opts), nil
+	}
+	opts, err := redis.ParseURL(address)
+	if err != nil {
+		return nil, err
+	}
+	opts.ContextTimeoutEnabled = true
+	return redis.NewClient(opts), nil
+}
+
+// serverMode asks with HELLO, which needs no ACL right.
+func (c *connection) serverMode(ctx context.Context) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	protocol := 3
+	if client, ok := c.UniversalClient.(*redis.Client); ok {
+		protocol = client.Options().Protocol
+	}
+	hello := redis.NewMapStringInterfaceCmd(ctx, "hello", protocol)
+	err := c.Process(ctx, hello)
+	if redis.HasErrorPrefix(err, "unknown command") { // a proxy, and so a single endpoint
+		return "", nil
+	}
+	mode, _ := hello.Val()["mode"].(string)
+	return mode, err
+}
+
+// failed makes an error from Redis safe to print.
+func (c *connection) failed(err error) error {
+	text := err.Error()
+	for _, secret := range c.secrets {
+		if secret != "" {
+			text = strings.ReplaceAll(text, secret, "***")
+		}
+	}
+	return failure{exitRedis, errors.New(text)}
+}

@@ -1,0 +1,115 @@
+package policyfile
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+)
+
+// This file reads YAML's shapes. Each reader notes a mistake and goes on, so
+// that one run reports them all.
+
+func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
+
+// follow resolves an alias. It returns nil for a missing value, and once the
+// file has expanded too far.
+func (f *file) follow(n *yaml.Node) *yaml.Node {
+	line := n.Line
+	if n.Kind == yaml.AliasNode {
+		n = n.Alias
+	}
+	// A long value counts as many, since it is copied and checked at each use.
+	within := f.values <= maxValues
+	switch f.values += 1 + len(n.Value)/64; {
+	case f.values > maxValues:
+		if within {
+			f.fail(line, "aliases expand the file to more than 500,000 values")
+		}
+	case len(f.errs) > maxErrors:
+	case isNull(n):
+		f.fail(line, "a value is missing")
+	case n.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(n.Tag, "!!"):
+		f.fail(line, "the tag %.40q has no meaning here", n.Tag)
+	default:
+		return n
+	}
+	return nil
+}
+
+func (f *file) text(n *yaml.Node) (string, bool) {
+	v := f.follow(n)
+	if v != nil && v.Kind != yaml.ScalarNode {
+		f.fail(n.Line, "a single value belongs here, not a list or mapping")
+	}
+	if v == nil || v.Kind != yaml.ScalarNode {
+		return "", false
+	}
+	return strings.TrimSpace(v.Value), true
+}
+
+// into returns a reader that parses a single value into target.
+func into[T any](f *file, target *T, parse func(string) (T, error)) func(*yaml.Node) {
+	return func(n *yaml.Node) {
+		if text, ok := f.text(n); ok {
+			var err error
+			if *target, err = parse(text); err != nil {
+				f.fail(n.Line, "%.60q: %v", text, err)
+			}
+		}
+	}
+}
+
+// items returns a list's items. A single value is a list of one.
+func (f *file) items(n *yaml.Node) []*yaml.Node {
+	switch v := f.follow(n); {
+	case v == nil:
+		return nil
+	case v.Kind == yaml.SequenceNode:
+		return v.Content
+	}
+	return []*yaml.Node{n}
+}
+
+// pairs calls each for a mapping's keys, which tidy has spelled and are distinct.
+func (f *file) pairs(n *yaml.Node, tidy func(string) string, each func(key string, line int, value *yaml.Node)) {
+	v := f.follow(n)
+	if v == nil {
+		return
+	}
+	if v.Kind != yaml.MappingNode {
+		f.fail(n.Line, "a mapping belongs here, of lines like \"key: value\"")
+		return
+	}
+	seen := map[string]int{}
+	for pair := range slices.Chunk(v.Content, 2) {
+		key, ok := f.text(pair[0])
+		if !ok {
+			return
+		}
+		switch key = tidy(key); {
+		case key == "<<":
+			f.fail(pair[0].Line, "merge keys (<<) are not supported; an alias can stand for a whole quota or list")
+		case seen[key] != 0:
+			f.fail(pair[0].Line, "%.200q is repeated from line %d", key, seen[key])
+		default:
+			seen[key] = pair[0].Line
+			each(key, pair[0].Line, pair[1])
+		}
+	}
+}
+
+// fields reads a mapping whose keys are fixed, and returns those it has.
+func (f *file) fields(n *yaml.Node, readers map[string]func(*yaml.Node)) map[string]bool {
+	has := map[string]bool{}
+	f.pairs(n, strings.ToLower, func(key string, line int, value *yaml.Node) {
+		if read, ok := readers[key]; ok {
+			has[key] = true
+			read(value)
+		} else {
+			f.fail(line, "unknown key %.60q; the keys here are %s", key, strings.Join(slices.Sorted(maps.Keys(readers)), ", "))
+		}
+	})
+	return has
+}
