@@ -44,6 +44,7 @@ type outage struct {
 	owner    store.Owner // of a count that failed, to aim probes at
 	failures int         // in a row
 	probing  bool
+	silent   bool // it is another outage under a new name
 	calm     time.Duration
 
 	began, lastFailed, lastWanted time.Time
@@ -71,7 +72,8 @@ func (b *breaker) failed(server string, owner store.Owner, cause error) {
 	b.mu.Lock()
 	o, known := b.outages[server]
 	if !known {
-		o = &outage{began: now}
+		// A cluster stops naming a master once it has marked it as failed.
+		o = &outage{began: now, silent: server == "" && len(b.outages) > 0}
 		if now.Sub(b.lastEnd) < flapping {
 			o.calm = calm
 		}
@@ -85,7 +87,7 @@ func (b *breaker) failed(server string, owner store.Owner, cause error) {
 		b.probeLater(server, o)
 	}
 	b.mu.Unlock()
-	if !known {
+	if !known && !o.silent {
 		b.log(server).Error("ratelimit: outage started; the outage policy decides", "cause", cause.Error())
 	}
 }
@@ -109,7 +111,7 @@ func (b *breaker) wrote(server string) {
 		}
 	}
 	b.mu.Unlock()
-	if ended {
+	if ended && !o.silent {
 		b.log(server).Info("ratelimit: outage ended; decisions are exact again", "lasted", now.Sub(o.began).Round(time.Millisecond))
 	}
 }

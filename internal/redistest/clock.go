@@ -14,7 +14,7 @@ import (
 // time from now, since a server's own clock cannot be set. It edits each script
 // on its way out. Keys live an hour longer, so that only now ends a count.
 func (s *Server) Steered(t TB, now func() time.Time) *redis.Client {
-	client := Closing(t, redis.NewClient(&redis.Options{Addr: s.Addr}))
+	client := Closing(t, s.NewClient())
 	client.AddHook(&steering{now: now})
 	return client
 }

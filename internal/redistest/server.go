@@ -4,7 +4,6 @@ package redistest
 import (
 	"cmp"
 	"context"
-	"flag"
 	"fmt"
 	"net"
 	"os"
@@ -22,14 +21,6 @@ type TB interface {
 	TempDir() string
 	Fatalf(format string, args ...any)
 	Skipf(format string, args ...any)
-}
-
-// Long skips a slow test unless the -long flag, which the test's package defines, is set.
-func Long(t TB) {
-	t.Helper()
-	if f := flag.Lookup("long"); f == nil || f.Value.String() != "true" {
-		t.Skipf("slow: run with -long")
-	}
 }
 
 // Binary finds the server that REDIS_SERVER names, by default redis-server.
@@ -109,10 +100,11 @@ func Prepare(t TB, args ...string) *Server {
 	return s
 }
 
-// Client returns a new client on go-redis's defaults.
-func (s *Server) Client() *redis.Client {
-	return Closing(s.t, redis.NewClient(&redis.Options{Addr: s.Addr}))
-}
+// NewClient returns a client on go-redis's defaults, for the caller to close.
+func (s *Server) NewClient() *redis.Client { return redis.NewClient(&redis.Options{Addr: s.Addr}) }
+
+// Client returns a new client that is closed with the server.
+func (s *Server) Client() *redis.Client { return Closing(s.t, s.NewClient()) }
 
 // Closing closes the client when the test ends.
 func Closing[C redis.UniversalClient](t TB, client C) C {

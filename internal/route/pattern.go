@@ -96,11 +96,13 @@ func checkPattern(pattern string) error {
 	if len(pattern) > MaxLength {
 		return fmt.Errorf("the pattern is longer than %d bytes", MaxLength)
 	}
-	method, _, path := cut(pattern)
+	method, host, path := cut(pattern)
 	before, _, star := strings.Cut(path, "*")
 	switch {
 	case method != strings.ToUpper(method):
 		return fmt.Errorf("methods are upper case: write %q", strings.ToUpper(method))
+	case strings.Contains(host, ":") && !strings.HasSuffix(host, "]"):
+		return errors.New("a pattern's host has no scheme or port")
 	case hasRegexp(path):
 		return fmt.Errorf("a wildcard has no regular expression: write %q", Template(path))
 	case star && len(before) == len(path)-1:

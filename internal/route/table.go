@@ -79,9 +79,6 @@ func (t *Table) addPattern(e *Entry) (err error) {
 	}()
 	method, host, path := cut(e.Route)
 	host = strings.ToLower(host)
-	if strings.Contains(host, ":") && !strings.HasSuffix(host, "]") {
-		return errors.New("a pattern's host has no scheme or port")
-	}
 	t.mux.Handle(strings.TrimSpace(method+" "+host+path), http.NotFoundHandler())
 
 	key := treeKey{strings.Trim(host, "[]"), method}

@@ -20,7 +20,7 @@ const (
 
 // chore runs work, and returns when ctx ends even if go-redis is still reading.
 // What work writes may be read only if chore returns nil.
-func (s *Store) chore(ctx context.Context, work func() error) error {
+func (s *Store) chore(ctx context.Context, owner store.Owner, work func() error) error {
 	select {
 	case s.chores <- struct{}{}:
 	case <-ctx.Done():
@@ -38,7 +38,7 @@ func (s *Store) chore(ctx context.Context, work func() error) error {
 		err = ctx.Err()
 	}
 	if err != nil {
-		s.topology.refresh()
+		s.topology.failed(s.layout.stem(owner))
 		return explain(err)
 	}
 	return nil
@@ -46,7 +46,10 @@ func (s *Store) chore(ctx context.Context, work func() error) error {
 
 // Reset implements [store.Store].
 func (s *Store) Reset(ctx context.Context, req store.ResetRequest) (store.ResetResult, error) {
-	return store.ResetResult{}, s.chore(ctx, func() error {
+	if len(req.Keys) == 0 {
+		return store.ResetResult{}, nil
+	}
+	return store.ResetResult{}, s.chore(ctx, req.Keys[0].Owner, func() error {
 		pipe := s.topology.client.Pipeline()
 		for _, key := range req.Keys {
 			// A DEL that was sent again could wipe charges made since the first.
@@ -92,7 +95,7 @@ func (s *Store) List(ctx context.Context, req store.ListRequest) (store.ListResu
 		}
 		return err
 	}
-	err = s.chore(ctx, func() error { return s.topology.eachHolder(ctx, s.layout.stem(req.Owner), scan) })
+	err = s.chore(ctx, req.Owner, func() error { return s.topology.eachHolder(ctx, s.layout.stem(req.Owner), scan) })
 	if err != nil {
 		return store.ListResult{}, err
 	}

@@ -30,8 +30,8 @@ type Options struct {
 // reconfigures its client.
 type Store struct {
 	layout   layout
-	topology *topology
-	lanes    sync.Map // server name -> *lane
+	topology topology
+	lanes    sync.Map // destination -> *lane
 	chores   chan struct{}
 
 	// slotted is set once it is known that a script's keys must share an owner.
@@ -53,11 +53,13 @@ func New(client redis.UniversalClient, opts *Options) *Store {
 }
 
 // Server implements [store.Sharded].
-func (s *Store) Server(owner store.Owner) string {
+func (s *Store) Server(owner store.Owner) string { return s.locate(owner).server }
+
+func (s *Store) locate(owner store.Owner) destination {
 	if !s.topology.sharded() {
-		return ""
+		return destination{}
 	}
-	return s.topology.server(s.layout.stem(owner))
+	return s.topology.locate(s.layout.stem(owner))
 }
 
 // Take implements [store.Store]. Charges in different slots of a cluster are
@@ -165,16 +167,35 @@ func (l *ledger) narrow(ctx context.Context, err error) error {
 		case <-ctx.Done():
 		}
 	}
-	l.s.topology.refresh()
 	return explain(err)
 }
 
 func (l ledger) run(ctx context.Context, j job) answer {
 	j.alone, j.slotted = j.alone || l.singly, l.s.slotted.Load()
-	server := l.s.Server(j.key(0).Owner)
-	found, ok := l.s.lanes.Load(server)
-	if !ok {
-		found, _ = l.s.lanes.LoadOrStore(server, &lane{client: l.s.topology.client, layout: l.s.layout, punctual: l.s.topology.punctual()})
+	owner, topology := j.key(0).Owner, l.s.topology
+	for {
+		to := l.s.locate(owner)
+		a := l.s.lane(to).do(ctx, j)
+		switch {
+		case a.err == nil || errors.Is(a.err, errMigrating):
+		case to.detour != nil && (redis.HasErrorPrefix(a.err, "MOVED") || redis.HasErrorPrefix(a.err, "ASK")):
+			topology.cluster.redirected(l.s.layout.stem(owner))
+			continue
+		default:
+			topology.failed(l.s.layout.stem(owner))
+		}
+		return a
 	}
-	return found.(*lane).do(ctx, j)
+}
+
+func (s *Store) lane(to destination) *lane {
+	found, ok := s.lanes.Load(to)
+	if !ok {
+		l := &lane{client: s.topology.client, layout: s.layout, punctual: s.topology.punctual()}
+		if to.detour != nil {
+			l.client = to.detour
+		}
+		found, _ = s.lanes.LoadOrStore(to, l)
+	}
+	return found.(*lane)
 }

@@ -2,44 +2,33 @@ package redisstore
 
 import (
 	"context"
-	"sync"
-	"time"
 
 	"github.com/redis/go-redis/v9"
-)
-
-const (
-	refreshEvery = 100 * time.Millisecond
-	refreshTakes = time.Second
-	maxRefreshes = 16
 )
 
 // topology knows which server of a client holds a key.
 type topology struct {
 	client  redis.UniversalClient
-	cluster *redis.ClusterClient // the client, if it is one
-	ring    *redis.Ring          // likewise
-	ended   context.Context
-
-	mu          sync.Mutex
-	refreshes   int // under way
-	lastRefresh time.Time
+	cluster *cluster    // if the client is one
+	ring    *redis.Ring // likewise
 }
 
-func newTopology(client redis.UniversalClient) *topology {
-	ended, cancel := context.WithCancel(context.Background())
-	cancel()
-	t := &topology{client: client, ended: ended}
-	t.cluster, _ = client.(*redis.ClusterClient)
-	t.ring, _ = client.(*redis.Ring)
+func newTopology(client redis.UniversalClient) topology {
+	t := topology{client: client}
+	switch client := client.(type) {
+	case *redis.ClusterClient:
+		t.cluster = newCluster(client)
+	case *redis.Ring:
+		t.ring = client
+	}
 	return t
 }
 
-func (t *topology) sharded() bool { return t.cluster != nil || t.ring != nil }
+func (t topology) sharded() bool { return t.cluster != nil || t.ring != nil }
 
 // punctual reports whether a context's deadline bounds all of the client's
 // waits. Only a plain Client is trusted with that.
-func (t *topology) punctual() bool {
+func (t topology) punctual() bool {
 	client, ok := t.client.(*redis.Client)
 	if !ok {
 		return false
@@ -48,54 +37,38 @@ func (t *topology) punctual() bool {
 	return opts.ContextTimeoutEnabled && opts.ReadTimeout >= 0 && opts.WriteTimeout >= 0
 }
 
-// server returns the address that serves key, or "" for a single server and for
-// a cluster whose slot map has not been loaded yet.
-func (t *topology) server(key string) string {
-	var node *redis.Client
-	switch {
-	case t.cluster != nil:
-		// The ended context keeps go-redis from fetching a missing map here.
-		node, _ = t.cluster.MasterForKey(t.ended, key)
-	case t.ring != nil:
-		node, _ = t.ring.GetShardClientForKey(key)
-	}
-	if node == nil {
-		return ""
-	}
-	return node.Options().Addr
+// destination is where calls for a key go.
+type destination struct {
+	// server is "" for a single server, and where a cluster client knows no master.
+	server string
+	detour *redis.Client // to use in place of the cluster client, if set
 }
 
-// refresh has a cluster client reload its slot map after a failure, which it
-// would otherwise put off for up to a minute. ReloadState will not do: it runs
-// one reload at a time, and that one may be asking the frozen node.
-func (t *topology) refresh() {
-	if t.cluster == nil {
-		return
+func (t topology) locate(key string) destination {
+	switch {
+	case t.cluster != nil:
+		return t.cluster.locate(key)
+	case t.ring != nil:
+		if node, err := t.ring.GetShardClientForKey(key); err == nil {
+			return destination{server: node.Options().Addr}
+		}
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.refreshes == maxRefreshes || time.Since(t.lastRefresh) < refreshEvery {
-		return
+	return destination{}
+}
+
+// failed says that a call for an owner's keys, which start with stem, has failed.
+func (t topology) failed(stem string) {
+	if t.cluster != nil {
+		t.cluster.refresh(stem)
 	}
-	t.refreshes++
-	t.lastRefresh = time.Now()
-	go func() {
-		ctx, cancel := context.WithTimeout(context.Background(), refreshTakes)
-		defer cancel()
-		// ForEachMaster reloads first. If that fails, so will the next call, and it comes here again.
-		_ = t.cluster.ForEachMaster(ctx, func(context.Context, *redis.Client) error { return nil })
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.refreshes--
-	}()
 }
 
 // eachHolder calls visit, maybe concurrently, on every server that may hold key.
 // On a cluster that is every master, since the key's slot may be on the move.
-func (t *topology) eachHolder(ctx context.Context, key string, visit func(name string, node redis.Cmdable) error) error {
+func (t topology) eachHolder(ctx context.Context, key string, visit func(name string, node redis.Cmdable) error) error {
 	switch {
 	case t.cluster != nil:
-		return t.cluster.ForEachMaster(ctx, func(_ context.Context, node *redis.Client) error {
+		return t.cluster.client.ForEachMaster(ctx, func(_ context.Context, node *redis.Client) error {
 			return visit(node.Options().Addr, node)
 		})
 	case t.ring != nil:

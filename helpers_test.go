@@ -1,0 +1,200 @@
+package ratelimit_test
+
+import (
+	"bytes"
+	"context"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/store/memstore"
+	"github.com/ratelimit/ratelimit/store/redisstore"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+type (
+	quotas = []ratelimit.Quota
+	routes = map[string][]ratelimit.Quota
+	keys   = map[string]string
+)
+
+var (
+	per    = ratelimit.Per
+	hourly = func(limit int64) quotas { return quotas{per(limit, time.Hour)} }
+	ok     = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
+	ann    = ratelimit.Call{User: "ann"}
+)
+
+// eachStore runs a test on a fake clock, on both stores.
+func eachStore(t *testing.T, test func(*testing.T, store.Store)) {
+	t.Run("memstore", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) { test(t, memstore.New(nil)) })
+	})
+	t.Run("miniredis", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			_, client := redistest.Mini(t)
+			test(t, redisstore.New(client, nil))
+		})
+	})
+}
+
+// newLimiter reads the user from a header of that name, unless opts says otherwise.
+func newLimiter(t testing.TB, s store.Store, p ratelimit.Policy, opts ...ratelimit.Options) *ratelimit.Limiter {
+	t.Helper()
+	o := append(opts, ratelimit.Options{})[0]
+	if o.User == nil {
+		o.User = ratelimit.Header("User")
+	}
+	l, err := ratelimit.New(s, p, &o)
+	require.NoError(t, err)
+	return l
+}
+
+// request makes "METHOD /path" with header names and values in turn. The name
+// Peer sets the remote address.
+func request(line string, headers ...string) *http.Request {
+	method, target, _ := strings.Cut(line, " ")
+	r := httptest.NewRequestWithContext(context.Background(), method, target, nil)
+	for i := 0; i < len(headers); i += 2 {
+		if headers[i] == "Peer" {
+			r.RemoteAddr = headers[i+1]
+		} else {
+			r.Header.Add(headers[i], headers[i+1])
+		}
+	}
+	return r
+}
+
+func send(h http.Handler, line string, headers ...string) *httptest.ResponseRecorder {
+	w := httptest.NewRecorder()
+	h.ServeHTTP(w, request(line, headers...))
+	return w
+}
+
+// codes sends each request, and returns the statuses.
+func codes(h http.Handler, lines ...string) []int {
+	var got []int
+	for _, line := range lines {
+		got = append(got, send(h, line).Code)
+	}
+	return got
+}
+
+func allow(t testing.TB, l *ratelimit.Limiter, c ratelimit.Call) ratelimit.Decision {
+	t.Helper()
+	d, err := l.Allow(context.Background(), c)
+	require.NoError(t, err)
+	return d
+}
+
+// used returns the use of each of a caller's counts, by name or else by route.
+func used(t testing.TB, l *ratelimit.Limiter, c ratelimit.Call) map[string]int64 {
+	t.Helper()
+	all, err := l.PeekAll(context.Background(), c)
+	require.NoError(t, err)
+	got := map[string]int64{}
+	for _, u := range all {
+		if u.Name != "" {
+			u.Route = u.Name
+		}
+		got[u.Route] += u.Used
+	}
+	return got
+}
+
+// passing makes n attempts on so many goroutines, and returns how many passed.
+func passing(goroutines, n int, attempt func(i int) bool) int {
+	var next, passed atomic.Int64
+	var wg sync.WaitGroup
+	for range goroutines {
+		wg.Go(func() {
+			for i := next.Add(1) - 1; i < int64(n); i = next.Add(1) - 1 {
+				if attempt(int(i)) {
+					passed.Add(1)
+				}
+			}
+		})
+	}
+	wg.Wait()
+	return int(passed.Load())
+}
+
+// logbook collects log lines.
+type logbook struct {
+	mu  sync.Mutex
+	buf bytes.Buffer
+}
+
+func (b *logbook) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.buf.Write(p)
+}
+
+func (b *logbook) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.buf.String()
+}
+
+func (b *logbook) logger() *slog.Logger { return slog.New(slog.NewTextHandler(b, nil)) }
+func (b *logbook) lines() int           { return strings.Count(b.String(), "\n") }
+
+// flaky is a store whose servers, one for each owner, can hang.
+type flaky struct {
+	store.Store
+	takes   atomic.Int64
+	hanging atomic.Bool
+	only    atomic.Pointer[store.Owner] // the one server that hangs, if set
+	last    atomic.Pointer[store.Owner] // of the last charge seen
+}
+
+func newFlaky() *flaky { return &flaky{Store: memstore.New(nil)} }
+
+func (f *flaky) reach(ctx context.Context, owner store.Owner) error {
+	if only := f.only.Load(); f.hanging.Load() && (only == nil || *only == owner) {
+		<-ctx.Done()
+		return ctx.Err()
+	}
+	return nil
+}
+
+func (f *flaky) Take(ctx context.Context, req store.TakeRequest) (store.TakeResult, error) {
+	f.takes.Add(1)
+	f.last.Store(&req.Charges[len(req.Charges)-1].Key.Owner)
+	if err := f.reach(ctx, req.Charges[0].Key.Owner); err != nil {
+		return store.TakeResult{}, err
+	}
+	return f.Store.Take(ctx, req)
+}
+
+func (f *flaky) Adjust(ctx context.Context, req store.AdjustRequest) (store.AdjustResult, error) {
+	if err := f.reach(ctx, req.Changes[0].Key.Owner); err != nil {
+		return store.AdjustResult{}, err
+	}
+	return f.Store.Adjust(ctx, req)
+}
+
+type sharded struct{ *flaky }
+
+func (sharded) Server(owner store.Owner) string { return string(owner[:]) }
+
+func observer(observe func(ratelimit.Event)) func(context.Context, ratelimit.Event) {
+	if observe == nil {
+		return nil
+	}
+	return func(_ context.Context, e ratelimit.Event) { observe(e) }
+}

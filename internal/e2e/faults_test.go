@@ -1,0 +1,243 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/redistest"
+)
+
+func TestServerStopsAnswering(t *testing.T) {
+	type server = *redistest.Server
+	for name, fault := range map[string]struct {
+		begin, end func(server)
+		options    redis.Options
+	}{
+		"frozen":                        {begin: server.Freeze, end: server.Thaw},
+		"frozen, with context timeouts": {begin: server.Freeze, end: server.Thaw, options: redis.Options{ContextTimeoutEnabled: true}},
+		"frozen, without any timeout":   {begin: server.Freeze, end: server.Thaw, options: redis.Options{ContextTimeoutEnabled: true, ReadTimeout: -2}},
+		"killed":                        {begin: server.Kill, end: server.Start},
+		"never up":                      {end: server.Start},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			redisServer := redistest.Prepare(t)
+			fault.options.Addr = redisServer.Addr
+			s := newService(t, redistest.Closing(t, redis.NewClient(&fault.options)), 0)
+			if fault.begin != nil {
+				redisServer.Start()
+				s.exhaust(own("blocked"), false)
+				fault.begin(redisServer)
+			}
+
+			start := time.Now()
+			assert.True(t, s.allow(s.stranger()).Degraded)
+			assert.Less(t, time.Since(start), timeout+slack)
+			s.exhaust(own("ann"), true)
+			start = time.Now()
+			for range 100 {
+				s.allow(s.stranger())
+			}
+			assert.Less(t, time.Since(start), timeout, "decisions still wait")
+
+			if time.Sleep(time.Second); *long {
+				time.Sleep(6 * time.Second) // past the client's own timeouts and dial attempts
+			}
+			assert.Equal(t, fault.begin == nil, s.allow(own("blocked")).Allowed)
+			fault.end(redisServer)
+			s.recovers(s.stranger())
+			s.exhaust(own("bob"), false)
+			s.loggedOneOutage()
+		})
+	}
+}
+
+func TestLostReplyChargesAndRefundsOnce(t *testing.T) {
+	server := redistest.Start(t)
+	proxy := redistest.StartProxy(t, server.Addr, 0)
+	s := newService(t, redistest.Closing(t, redis.NewClient(&redis.Options{Addr: proxy.Addr})), 5*time.Second)
+	direct := newService(t, server.Client(), 5*time.Second)
+	call := ratelimit.Call{User: "ann"}
+	require.NoError(t, s.Refund(t.Context(), s.allow(call))) // loads the scripts
+
+	// Charges of one batch may share an entry, where a repeated refund would show.
+	decisions := make([]ratelimit.Decision, 20)
+	together(len(decisions), func(i int) bool { decisions[i] = s.allow(call); return true })
+	proxy.LoseNextReply()
+	require.ErrorIs(t, s.Refund(t.Context(), decisions[10]), ratelimit.ErrUnavailable)
+	require.NoError(t, s.Refund(t.Context(), decisions[10]))
+	assert.EqualValues(t, 19, direct.used(call))
+
+	proxy.LoseNextReply()
+	assert.True(t, s.allow(call).Degraded)
+	assert.EqualValues(t, 20, direct.used(call))
+}
+
+func TestRestartAndPromotionLeaveNoError(t *testing.T) {
+	master := redistest.Start(t)
+	s := newService(t, master.Client(), 5*time.Second)
+	s.allow(own("ann"))
+	master.Kill()
+	master.Start()
+	s.exhaust(own("ann"), false)
+	assert.Empty(t, s.logged())
+
+	replica := redistest.StartReplica(t, master)
+	replica.Do("replicaof", "no", "one")
+	replica.Do("script", "flush")
+	d := newService(t, replica.Client(), 5*time.Second).allow(own("ann"))
+	assert.False(t, d.Allowed || d.Degraded)
+}
+
+func TestServerRefusesToWork(t *testing.T) {
+	const password = "hunter2"
+	type server = *redistest.Server
+	do := func(args ...any) func(server) { return func(s server) { s.Do(args...) } }
+	for name, fault := range map[string]struct {
+		cause      string
+		begin, end func(server)
+	}{
+		"out of memory": {"OOM", do("config", "set", "maxmemory", 1), do("config", "set", "maxmemory", 0)},
+		"a replica": {
+			"READONLY", func(s server) { s.Do("replicaof", "127.0.0.1", redistest.Prepare(t).Port) }, do("replicaof", "no", "one"),
+		},
+		"loading": {"LOADING", func(s server) {
+			s.Do("eval", "for i = 1, 3000 do redis.call('set', i, i) end return 1", 0)
+			s.Do("save")
+			s.Kill()
+			s.Start()
+		}, func(s server) { redistest.Await(t, func() error { return s.Admin.Get(t.Context(), "1").Err() }) }},
+		"a long script": {"BUSY", func(s server) {
+			go s.Client().Eval(t.Context(), "while true do end", nil)
+			redistest.Await(t, func() error {
+				if s.Admin.Ping(t.Context()).Err() == nil {
+					return errors.New("not busy")
+				}
+				return nil
+			})
+		}, do("script", "kill")},
+		"a wrong password": {"WRONGPASS", func(s server) {
+			s.Do("acl", "setuser", "app", "resetpass", ">other")
+			s.Do("client", "kill", "user", "app")
+		}, do("acl", "setuser", "app", ">"+password)},
+		"no right to TIME":     {"NOPERM", do("acl", "setuser", "app", "-time"), do("acl", "setuser", "app", "+time")},
+		"no right to GETRANGE": {"NOPERM", do("acl", "setuser", "app", "-getrange"), do("acl", "setuser", "app", "+getrange")},
+		"no right to the keys": {"NOPERM", do("acl", "setuser", "app", "resetkeys"), do("acl", "setuser", "app", "~rate_limit:*")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			// The user has exactly the rights that docs/operations.md lists.
+			redisServer := redistest.Start(t,
+				"--user", "app", "on", ">"+password, "~rate_limit:*", "+eval", "+evalsha", "+time", "+getrange", "+set", "+setrange", "+pexpire", "+del", "+scan",
+				"--lua-time-limit", "20", "--key-load-delay", "500", "--loading-process-events-interval-bytes", "1024")
+			client := redis.NewClient(&redis.Options{Addr: redisServer.Addr, Username: "app", Password: password})
+			s := newService(t, redistest.Closing(t, client), time.Second)
+			busy := ratelimit.Call{User: "busy"}
+			for range 40 {
+				assert.False(t, s.allow(busy).Degraded)
+				time.Sleep(time.Millisecond)
+			}
+			charged := s.allow(own("cy"))
+
+			fault.begin(redisServer)
+			require.ErrorIs(t, s.Refund(t.Context(), charged), ratelimit.ErrUnavailable)
+			assert.True(t, s.allow(busy).Degraded)
+			s.exhaust(own("ann"), true)
+			w := s.get("strict", "ann")
+			assert.Equal(t, "Service Unavailable\n", w.Body.String())
+			time.Sleep(500 * time.Millisecond)
+			assert.Contains(t, s.logged(), fault.cause)
+			assert.NotContains(t, s.logged(), "outage ended")
+			assert.NotContains(t, s.logged(), password)
+
+			fault.end(redisServer)
+			s.recovers(s.stranger())
+			s.loggedOneOutage()
+			assert.Equal(t, []int64{0, 40, 1}, []int64{s.used(own("ann")), s.used(busy), s.used(own("cy"))}, "a write got through")
+			require.NoError(t, s.ResetAll(t.Context(), busy))
+		})
+	}
+}
+
+func TestCorruptValueIsNoOutage(t *testing.T) {
+	server := redistest.Start(t)
+	s := newService(t, server.Client(), 5*time.Second)
+	s.allow(own("ann"))
+	server.Do("set", server.Keys()[0], "foreign")
+	assert.Equal(t, 50, together(100, func(i int) bool {
+		if i%2 == 0 {
+			assert.Equal(t, http.StatusInternalServerError, s.get("own", "ann").Code)
+			return false
+		}
+		d := s.allow(s.stranger())
+		return d.Allowed && !d.Degraded
+	}))
+	assert.Contains(t, s.logged(), "stored value is not a count")
+	assert.NotContains(t, s.logged(), "outage")
+	require.NoError(t, s.ResetAll(t.Context(), own("ann")))
+	s.exhaust(own("ann"), false)
+}
+
+func TestFiveThousandCallersAreNoOutage(t *testing.T) {
+	s := newService(t, redistest.Start(t).Client(), loadTimeout)
+	handler := s.Handler(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	assert.Equal(t, 10*100, together(5000, func(i int) bool {
+		ctx, hangUp := context.WithCancel(t.Context())
+		defer hangUp()
+		if i%3 == 0 {
+			time.AfterFunc(time.Duration(i)*time.Microsecond, hangUp)
+		}
+		w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil)
+		r.Header.Set("User", fmt.Sprint(i%10))
+		handler.ServeHTTP(w, r)
+		return w.Code == http.StatusOK
+	}))
+	assert.Empty(t, s.logged())
+}
+
+func heapMB() float64 {
+	runtime.GC()
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return float64(m.HeapAlloc) / 1e6
+}
+
+func TestAMillionCallersDuringAnOutage(t *testing.T) {
+	needsLong(t)
+	server := redistest.Start(t)
+	s := newService(t, server.Client(), 0)
+	s.exhaust(own("blocked"), false)
+	heap, goroutines := heapMB(), runtime.NumGoroutine()
+
+	server.Freeze()
+	together(200, func(int) bool {
+		for range 5000 {
+			s.allow(s.stranger())
+		}
+		return true
+	})
+	t.Logf("%.1f MB and %d goroutines more", heapMB()-heap, runtime.NumGoroutine()-goroutines)
+	assert.Less(t, heapMB()-heap, 50.0)
+	assert.Less(t, runtime.NumGoroutine()-goroutines, 50)
+	assert.False(t, s.allow(own("blocked")).Allowed)
+
+	server.Thaw()
+	s.recovers(s.stranger())
+	redistest.Await(t, func() error {
+		if more, others := heapMB()-heap, runtime.NumGoroutine()-goroutines; more > 5 || others > 0 {
+			return fmt.Errorf("%.1f MB and %d goroutines more than at rest", more, others)
+		}
+		return nil
+	})
+	runtime.KeepAlive(s)
+}

@@ -1,0 +1,256 @@
+package ratelimit_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/store/memstore"
+	"github.com/ratelimit/ratelimit/store/redisstore"
+)
+
+func TestTimelines(t *testing.T) {
+	type step struct {
+		at         float64 // seconds
+		retryAfter string  // "" for a request that passes
+	}
+	var everySecond []step
+	for s := range 20 {
+		everySecond = append(everySecond, step{float64(s), []string{"", "", "", "", "", "5", "4", "3", "2", "1"}[s%10]})
+	}
+	for name, test := range map[string]struct {
+		quota ratelimit.Quota
+		steps []step
+	}{
+		"the wait is true": {per(10, time.Minute), []step{
+			{0, ""}, {2, ""}, {4, ""}, {6, ""}, {8, ""}, {10, ""}, {12, ""}, {14, ""}, {16, ""}, {18, ""},
+			{20, "40"}, {59, "1"}, {59.999, "1"}, {60, ""}, {60, "2"},
+		}},
+		"the wait rounds up":       {per(1, 10*time.Second), []step{{0, ""}, {0.5, "10"}}},
+		"the wait is at least one": {per(5, time.Second), []step{{0, ""}, {0, ""}, {0, ""}, {0, ""}, {0, ""}, {0.8, "1"}, {1, ""}}},
+		"refusals cost nothing":    {per(5, 10*time.Second), everySecond},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachStore(t, func(t *testing.T, s store.Store) {
+				h, start := newLimiter(t, s, ratelimit.Policy{Default: quotas{test.quota}}).Handler(ok), time.Now()
+				for _, step := range test.steps {
+					time.Sleep(time.Until(start.Add(time.Duration(step.at*1000+0.5) * time.Millisecond)))
+					w := send(h, "GET /")
+					assert.Equal(t, step.retryAfter, w.Header().Get("Retry-After"), "at %v", step.at)
+					assert.Equal(t, step.retryAfter == "", w.Code == http.StatusOK, "at %v", step.at)
+				}
+			})
+		})
+	}
+}
+
+func TestNoSpanAdmitsMoreThanTheLimit(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		h := newLimiter(t, s, ratelimit.Policy{Default: quotas{per(20, time.Second)}}).Handler(ok)
+		var admitted []time.Time
+		for i := range 500 {
+			if send(h, "GET /").Code == http.StatusOK {
+				admitted = append(admitted, time.Now())
+			}
+			if time.Sleep(3 * time.Millisecond); i == 0 {
+				time.Sleep(900 * time.Millisecond)
+			}
+		}
+		require.Len(t, admitted, 41)
+		for i := range admitted[20:] {
+			assert.GreaterOrEqual(t, admitted[i+20].Sub(admitted[i]), time.Second)
+		}
+	})
+}
+
+func TestInstancesShareACountOnAFrozenClock(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		p := ratelimit.Policy{Default: quotas{per(5, time.Minute)}}
+		instances := []http.Handler{newLimiter(t, s, p).Handler(ok), newLimiter(t, s, p).Handler(ok)}
+		assert.Equal(t, 5, passing(1, 20, func(i int) bool { return send(instances[i%2], "GET /").Code == http.StatusOK }))
+	})
+}
+
+func TestFourLimitersOnOneRedisAdmitExactlyTheLimit(t *testing.T) {
+	server := redistest.Start(t)
+	var instances []http.Handler
+	for range 4 {
+		s := redisstore.New(server.Client(), nil)
+		instances = append(instances, newLimiter(t, s, ratelimit.Policy{Default: hourly(100)}, patient).Handler(ok))
+	}
+	for round := range 10 {
+		assert.Equal(t, 100, passing(64, 2000, func(i int) bool {
+			return send(instances[i%4], "GET /", "User", fmt.Sprint(round)).Code == http.StatusOK
+		}))
+	}
+}
+
+// patient keeps a stalled test machine from passing for an outage.
+var patient = ratelimit.Options{Timeout: 10 * time.Second}
+
+func TestRoutesHaveSeparateCountsAndWindows(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		l := newLimiter(t, s, ratelimit.Policy{Routes: routes{"/users": {per(100, 30*time.Second)}, "/purchases": {per(1, time.Second)}}})
+		h := l.Handler(ok)
+		assert.Equal(t, 200, send(h, "GET /users", "User", "ann").Code)
+		time.Sleep(3 * time.Second)
+		assert.Equal(t, 200, send(h, "GET /purchases", "User", "ann").Code)
+		time.Sleep(time.Second)
+		assert.Equal(t, map[string]int64{"/users": 1}, used(t, l, ann))
+	})
+}
+
+func TestLimitBeneathHandlerChargesEachCountOnce(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		l := newLimiter(t, s, ratelimit.Policy{AllRoutes: hourly(10), Exempt: []string{"/healthz"}})
+		assert.Empty(t, send(l.Handler(ok), "GET /healthz", "User", "ann").Header())
+		send(l.Handler(l.Limit("export", per(3, time.Hour))(ok)), "GET /", "User", "ann")
+		assert.Equal(t, map[string]int64{"*": 1, "export": 1}, used(t, l, ann))
+	})
+}
+
+func TestLimit(t *testing.T) {
+	l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Routes: routes{"listed": hourly(1)}})
+	export, listed := l.Limit("export", per(1, time.Hour)), l.Limit("listed")(ok)
+	assert.Equal(t, []int{200, 429}, codes(listed, "GET /", "GET /"))
+	assert.Equal(t, []int{200}, codes(export(ok), "GET /"))
+	assert.Equal(t, []int{429}, codes(l.Limit("export", per(1, time.Hour))(ok), "GET /other"))
+	assert.EqualValues(t, 1, allow(t, l, ratelimit.Call{User: "ann", Route: "export"}).Binding.Limit)
+
+	require.ErrorContains(t, l.SetPolicy(ratelimit.Policy{}), `Limit "listed"`)
+	require.NoError(t, l.SetPolicy(ratelimit.Policy{Routes: routes{"export": hourly(2)}, Exempt: []string{"listed"}}))
+	assert.Equal(t, []int{200, 429}, codes(export(ok), "GET /", "GET /"))
+	assert.Equal(t, []int{200}, codes(listed, "GET /"))
+
+	assert.Panics(t, func() { l.Limit("GET /x", per(1, time.Hour)) })
+	assert.Panics(t, func() { l.Limit("bad", per(0, time.Hour)) })
+	assert.Panics(t, func() { l.Limit("unlisted") })
+	assert.Panics(t, func() { l.Limit("export", per(9, time.Hour)) })
+}
+
+func TestSkippedPreflightsCostNothing(t *testing.T) {
+	h := newLimiter(t, memstore.New(nil), ratelimit.Policy{Routes: routes{"/x": {per(2, time.Minute)}}}, ratelimit.Options{
+		Skip: func(r *http.Request) bool {
+			return r.Method == http.MethodOptions && r.Header.Get("Access-Control-Request-Method") != ""
+		},
+	}).Handler(ok)
+	for _, want := range []int{200, 200, 429} {
+		assert.Equal(t, 200, send(h, "OPTIONS /x", "Access-Control-Request-Method", "POST").Code)
+		assert.Equal(t, want, send(h, "POST /x").Code)
+	}
+}
+
+func TestRequestAndWriterAreUntouched(t *testing.T) {
+	w, r, reached := httptest.NewRecorder(), request("GET /"), false
+	newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: hourly(1)}).Handler(http.HandlerFunc(func(gotW http.ResponseWriter, gotR *http.Request) {
+		reached = assert.Same(t, w, gotW) && assert.Same(t, r, gotR)
+	})).ServeHTTP(w, r)
+	assert.True(t, reached)
+}
+
+func TestClientThatHangsUpIsDecidedAsUsual(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		var log logbook
+		h := newLimiter(t, s, ratelimit.Policy{Default: hourly(1)}, ratelimit.Options{Logger: log.logger()}).Handler(ok)
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		for _, want := range []int{200, 429} {
+			w := httptest.NewRecorder()
+			h.ServeHTTP(w, request("GET /").WithContext(ctx))
+			assert.Equal(t, want, w.Code)
+		}
+		assert.Empty(t, log.String())
+	})
+}
+
+func TestErrorsReachOnlyTheApplication(t *testing.T) {
+	var log logbook
+	bad := errors.New("no such token s3cret")
+	p := ratelimit.Policy{Default: hourly(1)}
+	opts := ratelimit.Options{Logger: log.logger(), User: func(*http.Request) (string, error) { return "", bad }}
+	unreached := http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the handler ran") })
+
+	w := send(newLimiter(t, memstore.New(nil), p, opts).Handler(unreached), "GET /")
+	assert.Equal(t, 500, w.Code)
+	assert.Contains(t, log.String(), "key function User failed")
+	assert.NotContains(t, w.Body.String()+log.String(), "s3cret")
+
+	opts.OnError = func(w http.ResponseWriter, _ *http.Request, err error) {
+		assert.ErrorIs(t, err, bad)
+		w.WriteHeader(http.StatusUnauthorized)
+	}
+	assert.Equal(t, 401, send(newLimiter(t, memstore.New(nil), p, opts).Handler(unreached), "GET /").Code)
+}
+
+func TestKeyFunctionsRunOnceAndOnlyWhenNeeded(t *testing.T) {
+	var ran []string
+	key := func(name string) ratelimit.KeyFunc {
+		return func(*http.Request) (string, error) { ran = append(ran, name); return "192.0.2.1", nil }
+	}
+	h := newLimiter(t, memstore.New(nil), ratelimit.Policy{Routes: routes{
+		"/all":  {{Limit: 9, Window: time.Hour, By: "all"}},
+		"/user": {per(9, time.Hour), per(9, time.Minute)},
+		"/org":  {{Limit: 9, Window: time.Hour, By: "org", Plans: map[string]int64{"pro": 1}}, {Limit: 9, Window: time.Minute, By: "org"}},
+	}}, ratelimit.Options{User: key("user"), IP: key("ip"), Plan: key("plan"), Keys: map[string]ratelimit.KeyFunc{"org": key("org")}}).Handler(ok)
+	for path, want := range map[string][]string{"/none": nil, "/all": nil, "/user": {"user"}, "/org": {"plan", "org"}} {
+		ran = nil
+		send(h, "GET "+path)
+		assert.Equal(t, want, ran, path)
+	}
+}
+
+func TestCheck(t *testing.T) {
+	l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Routes: routes{"pay": {{Limit: 1, Window: time.Hour, By: "card"}, per(9, time.Hour)}}},
+		ratelimit.Options{Keys: map[string]ratelimit.KeyFunc{"card": nil}, Logger: new(logbook).logger()})
+	check := func(c ratelimit.Call) int {
+		w := httptest.NewRecorder()
+		_, goOn := l.Check(w, request("GET /", "User", "ann"), c)
+		assert.Equal(t, goOn, w.Code == http.StatusOK)
+		return w.Code
+	}
+	pay := ratelimit.Call{Route: "pay", Keys: keys{"card": "1"}}
+	assert.Equal(t, []int{200, 429, 500, 500}, []int{check(pay), check(pay), check(ratelimit.Call{}), check(ratelimit.Call{Route: "typo"})})
+	assert.Equal(t, map[string]int64{"pay": 1}, used(t, l, ann))
+}
+
+func TestHugeInputIsCheapAndMakesNoLongKey(t *testing.T) {
+	mini, client := redistest.Mini(t)
+	huge := strings.Repeat("a", 1<<20)
+	p := ratelimit.Policy{Routes: routes{"/a/{x}/b": hourly(9), "/{x}/": hourly(9)}, Default: hourly(9)}
+	opts := ratelimit.Options{IP: ratelimit.BehindProxy("X-Forwarded-For", private...), Route: ratelimit.Header("Route"), Timeout: time.Minute}
+	h := newLimiter(t, redisstore.New(client, nil), p, opts).Handler(ok)
+	send(h, "GET /") // loads the script
+
+	for name, r := range map[string]*http.Request{
+		"user":     request("GET /", "User", huge),
+		"path":     request("GET /a/" + huge + "/b"),
+		"segments": request("GET " + strings.Repeat("/a/./b/..", 1<<20/9)),
+		"method":   request(huge + " /"),
+		"route":    request("GET /", "Route", "GET /"+huge),
+		"hops":     request("GET /", "Peer", "10.0.0.1:1", "X-Forwarded-For", strings.Repeat("10.0.0.2,", 1<<20/9)),
+		"hop":      request("GET /", "Peer", "10.0.0.1:1", "X-Forwarded-For", huge),
+	} {
+		var before, after runtime.MemStats
+		w := httptest.NewRecorder()
+		runtime.ReadMemStats(&before)
+		h.ServeHTTP(w, r)
+		runtime.ReadMemStats(&after)
+		assert.Equal(t, 200, w.Code, name)
+		assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(4<<20), name)
+	}
+	for _, key := range mini.Keys() {
+		assert.Less(t, len(key), 160)
+	}
+}

@@ -1,0 +1,143 @@
+package ratelimit_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/store"
+)
+
+// inOutage runs a test on a fake clock, on a store that the test can hang.
+func inOutage(t *testing.T, p ratelimit.Policy, test func(*testing.T, *ratelimit.Limiter, *flaky, *logbook)) {
+	synctest.Test(t, func(t *testing.T) {
+		s, log, opts := newFlaky(), new(logbook), metering
+		opts.Logger = log.logger()
+		var used store.Store = s
+		if len(p.AllRoutes) > 0 {
+			used = sharded{s}
+		}
+		test(t, newLimiter(t, used, p, opts), s, log)
+		time.Sleep(time.Minute) // lets the probes end
+	})
+}
+
+func TestOutageLocal(t *testing.T) {
+	inOutage(t, ratelimit.Policy{Default: hourly(2)}, func(t *testing.T, l *ratelimit.Limiter, s *flaky, log *logbook) {
+		bob, free := ratelimit.Call{User: "bob"}, time.Now().Add(time.Hour)
+		assert.Equal(t, 2, passing(1, 3, func(int) bool { return allow(t, l, bob).Allowed }))
+		time.Sleep(time.Minute)
+
+		s.hanging.Store(true)
+		var waits []time.Duration
+		assert.Equal(t, 2, passing(1, 6, func(int) bool {
+			start := time.Now()
+			d := allow(t, l, ann)
+			waits = append(waits, time.Since(start))
+			return assert.True(t, d.Degraded) && d.Allowed
+		}))
+		assert.Equal(t, 250*time.Millisecond, waits[0])
+		assert.Equal(t, []time.Duration{0, 0, 0}, waits[3:])
+
+		d := allow(t, l, bob)
+		assert.False(t, d.Allowed)
+		assert.Equal(t, time.Until(free), d.RetryAfter)
+		assert.Contains(t, log.String(), "no answer within 250ms")
+
+		s.hanging.Store(false)
+		time.Sleep(500 * time.Millisecond)
+		assert.False(t, allow(t, l, ann).Degraded)
+		assert.Contains(t, log.String(), "outage ended")
+		assert.Equal(t, 2, log.lines())
+	})
+}
+
+func TestTheStrictestOutagePolicyApplies(t *testing.T) {
+	quota := func(o ratelimit.Outage, dryRun bool) ratelimit.Quota {
+		return ratelimit.Quota{Limit: 1, Window: time.Hour + time.Duration(o)*time.Hour, Outage: o, DryRun: dryRun}
+	}
+	inherit, local, deny := quota(0, false), quota(ratelimit.OutageLocal, false), quota(ratelimit.OutageDeny, false)
+	p := ratelimit.Policy{Outage: ratelimit.OutageAllow, Routes: routes{
+		"/allow": {inherit, quota(ratelimit.OutageDeny, true)}, "/local": {inherit, local}, "/deny": {local, deny},
+		"/shut": {{Limit: 1, Window: time.Hour, Plans: map[string]int64{"anonymous": 0}}},
+	}}
+	inOutage(t, p, func(t *testing.T, l *ratelimit.Limiter, s *flaky, _ *logbook) {
+		s.hanging.Store(true)
+		h := l.Handler(ok)
+		assert.Equal(t, []int{200, 200, 200, 429, 503, 429}, codes(h, "GET /allow", "GET /allow", "GET /local", "GET /local", "GET /deny", "GET /shut"))
+		assert.Empty(t, send(h, "GET /allow").Header(), "there is no count to describe")
+		denied := send(h, "GET /deny")
+		assert.Equal(t, "1", denied.Header().Get("Retry-After"))
+		assert.Equal(t, "Service Unavailable\n", denied.Body.String())
+	})
+}
+
+func TestCorrectionsDuringAnOutage(t *testing.T) {
+	inOutage(t, ratelimit.Policy{Default: quotas{tokens}}, func(t *testing.T, l *ratelimit.Limiter, s *flaky, _ *logbook) {
+		stored := allow(t, l, spending(500))
+		s.hanging.Store(true)
+		local := allow(t, l, spending(1000))
+		time.Sleep(2 * time.Second)
+
+		require.NoError(t, l.Settle(t.Context(), local, "tokens", 1))
+		assert.True(t, allow(t, l, spending(999)).Allowed)
+		_, peekErr := l.Peek(t.Context(), ann)
+		_, peekAllErr := l.PeekAll(t.Context(), ann)
+		for _, err := range []error{peekErr, peekAllErr, l.Reset(t.Context(), ann), l.ResetAll(t.Context(), ann), l.Refund(t.Context(), stored)} {
+			require.ErrorIs(t, err, ratelimit.ErrUnavailable)
+		}
+
+		s.hanging.Store(false)
+		time.Sleep(time.Second)
+		require.NoError(t, l.Refund(t.Context(), stored), "a refund that was never sent can be tried again")
+		assert.Empty(t, used(t, l, ann))
+	})
+}
+
+func TestIdleLimiterStopsProbingAndStillRecovers(t *testing.T) {
+	inOutage(t, ratelimit.Policy{Default: hourly(9)}, func(t *testing.T, l *ratelimit.Limiter, s *flaky, log *logbook) {
+		s.hanging.Store(true)
+		allow(t, l, ann)
+		time.Sleep(time.Minute)
+		takes := s.takes.Load()
+		s.hanging.Store(false)
+		time.Sleep(time.Hour)
+		assert.Equal(t, takes, s.takes.Load())
+		assert.False(t, allow(t, l, ann).Degraded)
+		assert.Equal(t, 2, log.lines())
+	})
+}
+
+func TestFlakyLinkGivesFewLogLinesAndNoFreshQuota(t *testing.T) {
+	inOutage(t, ratelimit.Policy{Default: hourly(3)}, func(t *testing.T, l *ratelimit.Limiter, s *flaky, log *logbook) {
+		assert.Equal(t, 3, passing(1, 20, func(i int) bool {
+			s.hanging.Store(true)
+			d := allow(t, l, ann)
+			s.hanging.Store(false)
+			allow(t, l, ratelimit.Call{User: string(rune('a' + i))})
+			return d.Allowed
+		}))
+		time.Sleep(2 * time.Second)
+		assert.Equal(t, 4, log.lines())
+	})
+}
+
+func TestDeadShardLeavesTheOtherCountsExact(t *testing.T) {
+	p := ratelimit.Policy{Default: hourly(2), AllRoutes: quotas{{Limit: 3, Window: time.Hour, By: "all"}}}
+	inOutage(t, p, func(t *testing.T, l *ratelimit.Limiter, s *flaky, _ *logbook) {
+		status := func(user string) int { return send(l.Handler(ok), "GET /", "User", user).Code }
+		status("ann")
+		s.only.Store(s.last.Load()) // the server of the count by all
+		s.hanging.Store(true)
+
+		assert.Equal(t, []int{200, 429}, []int{status("ann"), status("ann")})
+		time.Sleep(2 * time.Second)
+		assert.Equal(t, []int{200, 200, 429}, []int{status("bob"), status("cy"), status("dee")})
+		assert.Empty(t, used(t, l, ratelimit.Call{User: "dee"}), "a refusal left a charge")
+		assert.False(t, allow(t, l, ratelimit.Call{User: "bob"}).Degraded)
+	})
+}
