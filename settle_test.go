@@ -76,12 +76,18 @@ func TestStatuses(t *testing.T) {
 		kept    int64
 	}{
 		"nothing written": {ok, 0},
-		"another code":    {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(403) }, 0},
-		"the code":        {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(401) }, 1},
-		"the class":       {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(502) }, 1},
-		"after hints":     {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(103); w.WriteHeader(401) }, 1},
-		"too late":        {func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "x"); w.WriteHeader(401) }, 0},
-		"a panic":         {func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, 1},
+		"another code":    {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) }, 0},
+		"the code":        {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) }, 1},
+		"the class":       {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) }, 1},
+		"after hints": {func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusEarlyHints)
+			w.WriteHeader(http.StatusUnauthorized)
+		}, 1},
+		"too late": {func(w http.ResponseWriter, _ *http.Request) {
+			_, _ = io.WriteString(w, "x")
+			w.WriteHeader(http.StatusUnauthorized)
+		}, 0},
+		"a panic": {func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: quotas{

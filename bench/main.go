@@ -20,7 +20,7 @@ func main() {
 	duration := flag.Duration("duration", 1500*time.Millisecond, "length of a round; much longer, and users reach their limits")
 	only := flag.String("only", "", "workloads to run, such as users,lone (default all): "+strings.Join(ids(), ","))
 	chart := flag.String("chart", "", "draw the chart to this `file`, .svg or .png")
-	profile := flag.String("cpuprofile", "", "run this limiter alone with ulule/limiter, and write a CPU profile to this `file`")
+	profile := flag.String("cpuprofile", "", "run only this limiter and ulule/limiter, and write a CPU profile to this `file`")
 	flag.Parse()
 
 	chosen := ids()

@@ -92,7 +92,7 @@ func parseWindow(text string) (time.Duration, error) {
 
 func parseUnit(unit string) (time.Duration, error) {
 	if unit == "M" {
-		return 0, errors.New("M could be minutes or months: write min, or 30d")
+		return 0, errors.New("the unit M could be minutes or months: write min, or 30d")
 	}
 	switch strings.ToLower(unit) {
 	case "ms", "msec", "millisecond", "milliseconds":

@@ -153,7 +153,7 @@ func (s *Store) List(_ context.Context, req store.ListRequest) (store.ListResult
 		// Let decisions through. A map may be changed between the steps of a range.
 		if seen++; seen%1000 == 0 {
 			s.mu.Unlock()
-			s.mu.Lock() //nolint:staticcheck // the gap is the point
+			s.mu.Lock()
 		}
 	}
 	return res, nil

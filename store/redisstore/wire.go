@@ -84,7 +84,8 @@ func (in *input) addDecision(j *job, indexes []int, shared bool) {
 	if j.take.Mode == store.Decide && !shared && !slices.ContainsFunc(j.take.Charges, func(ch store.Charge) bool { return ch.Cost == 0 }) {
 		mode = modeQuick
 	}
-	b := append(in.bytes, mode, byte(len(indexes)), byte(j.times))
+	b := in.bytes
+	b = append(b, mode, byte(len(indexes)), byte(j.times))
 	for i, ch := range j.take.Charges {
 		window := slices.Index(in.windows, ch.Key.Window)
 		if window < 0 {

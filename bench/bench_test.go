@@ -1,0 +1,40 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/internal/redistest"
+)
+
+// The figures are the benchmark's business. This checks that every workload runs.
+func TestEveryWorkloadRuns(t *testing.T) {
+	redistest.Binary(t)
+	var results []result
+	for _, w := range workloads() {
+		w.users = min(w.users, 2000)
+		r := result{w, w.measure(1, 20*time.Millisecond)}
+		for _, c := range w.contenders {
+			assert.Positive(t, r.ratio(c), "%s, %s", w.title, c.name)
+		}
+		results = append(results, r)
+	}
+	path := filepath.Join(t.TempDir(), "chart.svg")
+	require.NoError(t, drawChart(path, results))
+	chart, err := os.ReadFile(path)
+	require.NoError(t, err)
+	assert.Contains(t, string(chart), "Two quotas")
+}
+
+func TestWorstWindowTellsExactFromInexact(t *testing.T) {
+	redistest.Binary(t)
+	defer run.release()
+	s := oneServer()
+	assert.LessOrEqual(t, worstWindow(s, ours), 100)
+	assert.Greater(t, worstWindow(s, ululePeer), 100)
+}

@@ -1,0 +1,164 @@
+package main
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/standin"
+	"github.com/ratelimit/ratelimit/policyfile"
+	"github.com/ratelimit/ratelimit/store/redisstore"
+)
+
+const policyText = `
+default: 100/h
+all_routes: 5000/h
+exempt: GET /healthz
+routes:
+  POST /reports: 3/2h
+  /api/:
+    - {rate: 1000/day, plans: {pro: 9000}}
+    - {rate: 50000/day, by: org, name: org-daily, outage: deny}
+  POST /api/x: {rate: 1/h, dry_run: true}
+`
+
+func writePolicy(t *testing.T, text string) string {
+	path := filepath.Join(t.TempDir(), "policy.yaml")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	return path
+}
+
+// command runs the program, and returns its output with runs of spaces squeezed.
+func command(t *testing.T, wantCode int, redisURL string, args ...string) string {
+	t.Helper()
+	var stdout, stderr strings.Builder
+	code := run(t.Context(), args, redisURL, &stdout, &stderr)
+	assert.Equal(t, wantCode, code, stderr.String())
+	assert.Equal(t, code == 0, stderr.Len() == 0)
+	assert.Equal(t, code != 0, stdout.Len() == 0)
+	var squeezed []string
+	for line := range strings.Lines(stdout.String() + stderr.String()) {
+		squeezed = append(squeezed, strings.Join(strings.Fields(line), " "))
+	}
+	return strings.Join(squeezed, "\n")
+}
+
+func TestCheckAndUsage(t *testing.T) {
+	good := writePolicy(t, policyText)
+	assert.Contains(t, command(t, 0, "", "check", "-policy", good), "is valid: 3 limited and 1 exempt routes")
+	assert.JSONEq(t, `{"routes": 3, "exempt": 1}`, command(t, 0, "", "-json", "-policy", good, "check"))
+	assert.Contains(t, command(t, 1, "", "check", "-policy", writePolicy(t, "\ndefault: 5")), "policy.yaml:2: ")
+	assert.Contains(t, command(t, 0, "", "-h"), "Exit codes")
+	for want, args := range map[string][]string{
+		"give a command":    {"stats"},
+		"with -policy":      {"check"},
+		"takes only flags":  {"check", good},
+		"not defined":       {"check", "-polcy", good},
+		"name=value":        {"status", "-key", "org"},
+		"say whose usage":   {"status", "-policy", good},
+		"no Redis address":  {"status", "-policy", good, "-user", "ann"},
+		"a method and a pa": {"explain", "-policy", good, "-route", "/api/x"},
+	} {
+		assert.Contains(t, command(t, 2, "", args...), want)
+	}
+}
+
+func TestExplain(t *testing.T) {
+	explain := func(args ...string) string {
+		return command(t, 0, "", append([]string{"explain", "-policy", writePolicy(t, policyText), "-route"}, args...)...)
+	}
+	assert.Equal(t, `ENTRY RATE BY DETAILS
+POST /api/x 1/1h user dry run
+/api/ 9000/24h user plan pro 9000
+/api/ 50000/24h org name org-daily, outage deny
+all_routes 5000/1h user`, explain("post /api//x?a=1", "-plan", "pro"))
+	assert.Contains(t, explain("GET /users/{id}"), "default 100/1h")
+	assert.Equal(t, `HEAD /healthz is exempt, by the entry "GET /healthz".`, explain("HEAD /healthz"))
+
+	var got struct {
+		Entry  string
+		Quotas []struct{ Limit int }
+	}
+	require.NoError(t, json.Unmarshal([]byte(explain("POST /reports", "-json")), &got))
+	assert.Equal(t, "POST /reports", got.Entry)
+	assert.Equal(t, []struct{ Limit int }{{3}, {5000}}, got.Quotas)
+}
+
+func TestStatusAndReset(t *testing.T) {
+	for name, start := range map[string]func(*testing.T) (string, redis.UniversalClient){
+		"server": func(t *testing.T) (string, redis.UniversalClient) {
+			server := redistest.Start(t)
+			return server.Addr, server.Client()
+		},
+		"cluster": func(t *testing.T) (string, redis.UniversalClient) {
+			cluster := redistest.StartCluster(t, 3)
+			return "redis://" + cluster.Masters[0].Addr, cluster.Client()
+		},
+		"sentinel": func(t *testing.T) (string, redis.UniversalClient) {
+			master := redistest.Start(t)
+			address := "redis://" + redistest.StartSentinel(t, master, redistest.StartReplica(t, master)).Addr
+			assert.Contains(t, command(t, 2, address, "status", "-policy", writePolicy(t, "{}"), "-user", "ann"), "master_name")
+			return address + "?master_name=main", master.Client()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			address, client := start(t)
+			path := writePolicy(t, policyText)
+			policy, err := policyfile.Load(path)
+			require.NoError(t, err)
+			opts := standin.Options(policy)
+			opts.Timeout = 10 * time.Second
+			service, err := ratelimit.New(redisstore.New(client, &redisstore.Options{Prefix: "app"}), policy, opts)
+			require.NoError(t, err)
+			service.Limit("in-code", ratelimit.Per(1, time.Minute))
+			for _, route := range []string{"POST /reports", "POST /reports", "POST /reports", "GET /api/y", "evil\x1b[2J", "in-code"} {
+				for _, user := range []string{"ann", "bob"} {
+					_, err := service.Allow(t.Context(), ratelimit.Call{Route: route, User: user, Keys: map[string]string{"org": "acme"}})
+					require.NoError(t, err)
+				}
+			}
+			run := func(code int, args ...string) string {
+				return command(t, code, address, append(args, "-policy", path, "-prefix", "app")...)
+			}
+
+			assert.Regexp(t, `^ROUTE QUOTA USED LIMIT NEXT FREE SLOT
+/api/ user per 24h 1 9000 now
+POST /reports user per 2h 3 3 in (2h|1h59m\d+s)
+"evil\\x1b\[2J" user per 1h 1 100 now
+Counts not shown.*: 1\.$`, run(0, "status", "-user", "ann", "-plan", "pro"))
+			assert.Contains(t, run(2, "status", "-key", "team=a"), `unknown key "team"`)
+			assert.Contains(t, run(0, "reset", "-user", "ann", "-route", "POST /reports"), "Counts cleared: 1.")
+			assert.Contains(t, run(0, "reset", "-user", "ann"), "Counts cleared: 3.")
+			assert.Equal(t, `No usage under the prefix "app".`, run(0, "status", "-user", "ann"))
+
+			var got struct{ Counts []countJSON }
+			require.NoError(t, json.Unmarshal([]byte(run(0, "status", "-user", "bob", "-key", "org=acme", "-json")), &got))
+			require.Len(t, got.Counts, 4)
+			assert.Equal(t, "org-daily", got.Counts[1].Name)
+			assert.EqualValues(t, 2, got.Counts[1].Used)
+		})
+	}
+}
+
+func TestFailuresHideThePassword(t *testing.T) {
+	const password = "hunter2"
+	path, server, nowhere := writePolicy(t, policyText), redistest.Start(t, "--requirepass", "right"), redistest.FreeAddr(t)
+	for address, want := range map[string]int{
+		"redis://:hunter2@" + server.Addr: 3, "redis://:hunter2@" + nowhere: 3, "redis://" + server.Addr: 3,
+		"redis://:hunter2%zz@" + nowhere: 2, "redis://a:1/hunter2@" + nowhere: 2, "http://:hunter2@" + nowhere: 2, "redis://:hunter2@": 2,
+	} {
+		assert.NotContains(t, command(t, want, "", "status", "-policy", path, "-user", "ann", "-redis", address), password, address)
+	}
+	address := "redis://:hunter2@" + nowhere
+	assert.NotContains(t, command(t, 0, address, "-h")+command(t, 2, "", "status", address)+command(t, 2, "", address)+
+		command(t, 1, "", "status", "-policy", address)+command(t, 2, "", "status", "-key", address), password)
+}

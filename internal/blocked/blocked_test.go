@@ -1,0 +1,59 @@
+package blocked
+
+import (
+	"encoding/binary"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/ratelimit/ratelimit/store"
+)
+
+var (
+	charge  = store.Charge{Limit: 10, Cost: 5}
+	refusal = store.Count{Used: 9, Exceeded: true, Wait: time.Hour, ResetAfter: time.Minute}
+)
+
+func TestSizeIsBounded(t *testing.T) {
+	c := New()
+	for i := range uint64(4 * shards * notesInShard) {
+		ch := charge
+		binary.LittleEndian.PutUint64(ch.Key.Owner[:], i)
+		c.Record(ch, refusal, true, c.Now())
+	}
+	for i := range c.shards {
+		assert.Len(t, c.shards[i].notes, notesInShard)
+	}
+}
+
+func TestAnswerThatACorrectionOvertookIsNotKept(t *testing.T) {
+	c := New()
+	asked := c.Now()
+	c.Corrected(charge.Key, true)
+	c.Record(charge, refusal, true, asked)
+	assert.Nil(t, c.Answer([]store.Charge{charge}, c.Now()))
+}
+
+func TestRefusalHoldsAsFarAsItIsKnownTo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := New()
+		early := c.Now()
+		time.Sleep(time.Millisecond)
+		c.Record(charge, refusal, true, c.Now())
+		c.Record(charge, store.Count{Used: 9}, false, early) // an admission from before
+		c.Corrected(charge.Key, false)
+		assert.Nil(t, c.Answer([]store.Charge{charge}, c.Now()))
+
+		wait := func(limit, cost int64) time.Duration {
+			if count, ok := c.Refusal(store.Charge{Limit: limit, Cost: cost}); ok {
+				return count.Wait
+			}
+			return 0
+		}
+		assert.Equal(t, []time.Duration{time.Hour, time.Hour, time.Minute, 0, 0}, []time.Duration{wait(10, 5), wait(8, 6), wait(10, 2), wait(10, 1), wait(11, 5)})
+		time.Sleep(time.Hour)
+		assert.Zero(t, wait(10, 5))
+	})
+}
