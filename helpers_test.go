@@ -167,9 +167,8 @@ func newFlaky() *flaky { return &flaky{Store: memstore.New(nil)} }
 func (f *flaky) reach(ctx context.Context, owner store.Owner) error {
 	if only := f.only.Load(); f.hanging.Load() && (only == nil || *only == owner) {
 		<-ctx.Done()
-		return ctx.Err()
 	}
-	return nil
+	return ctx.Err()
 }
 
 func (f *flaky) Take(ctx context.Context, req store.TakeRequest) (store.TakeResult, error) {

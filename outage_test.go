@@ -141,3 +141,31 @@ func TestDeadShardLeavesTheOtherCountsExact(t *testing.T) {
 		assert.False(t, allow(t, l, ratelimit.Call{User: "bob"}).Degraded)
 	})
 }
+
+func TestHungShardLeavesTimeForTheOthers(t *testing.T) {
+	own, shared := per(2, time.Hour), ratelimit.Quota{Limit: 1, Window: time.Hour, By: "all"}
+	p := ratelimit.Policy{Routes: routes{"own": {own}, "both": {own, shared}}, AllRoutes: hourly(1)}
+	both := func(user string) ratelimit.Call { return ratelimit.Call{Route: "both", User: user} }
+
+	t.Run("to refuse", func(t *testing.T) {
+		inOutage(t, p, func(t *testing.T, l *ratelimit.Limiter, s *flaky, _ *logbook) {
+			allow(t, l, both("bob"))
+			allow(t, l, ratelimit.Call{Route: "own", User: "ann"})
+			s.only.Store(s.last.Load())
+			s.hanging.Store(true)
+			assert.False(t, allow(t, l, both("ann")).Allowed)
+		})
+	})
+	t.Run("to roll back", func(t *testing.T) {
+		inOutage(t, p, func(t *testing.T, l *ratelimit.Limiter, s *flaky, _ *logbook) {
+			allow(t, l, both("bob"))
+			s.only.Store(s.last.Load())
+			allow(t, l, both("bob"))
+			s.hanging.Store(true)
+			start := time.Now()
+			assert.False(t, allow(t, l, both("ann")).Allowed)
+			assert.LessOrEqual(t, time.Since(start), 250*time.Millisecond)
+			assert.Empty(t, used(t, l, ann))
+		})
+	})
+}

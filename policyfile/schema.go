@@ -2,6 +2,8 @@ package policyfile
 
 import (
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
@@ -13,9 +15,12 @@ import (
 
 func (f *file) policy(root *yaml.Node) (p ratelimit.Policy) {
 	routes := 0
-	room := func(line int) bool {
+	room := func(name string, line int) bool {
 		if routes++; routes == maxRoutes+1 {
 			f.fail(line, "the file has more than 10,000 routes")
+		}
+		if slip := likelySlip(name); slip != "" {
+			f.fail(line, "%.200q: %s", name, slip)
 		}
 		return routes <= maxRoutes
 	}
@@ -25,7 +30,7 @@ func (f *file) policy(root *yaml.Node) (p ratelimit.Policy) {
 		"all_routes": func(n *yaml.Node) { p.AllRoutes = f.quotas(n, n.Line, policyerr.Place{Section: policyerr.AllRoutes}) },
 		"exempt": func(n *yaml.Node) {
 			for _, item := range f.items(n) {
-				if text, ok := f.text(item); ok && room(item.Line) {
+				if text, ok := f.text(item); ok && room(route.Tidy(text), item.Line) {
 					name := route.Tidy(text)
 					f.lines[policyerr.Place{Section: policyerr.Exempt, Route: name}] = item.Line
 					p.Exempt = append(p.Exempt, name)
@@ -35,13 +40,26 @@ func (f *file) policy(root *yaml.Node) (p ratelimit.Policy) {
 		"routes": func(n *yaml.Node) {
 			p.Routes = map[string][]ratelimit.Quota{}
 			f.pairs(n, route.Tidy, func(name string, line int, value *yaml.Node) {
-				if room(line) {
+				if room(name, line) {
 					p.Routes[name] = f.quotas(value, line, policyerr.Place{Section: policyerr.Routes, Route: name})
 				}
 			})
 		},
 	})
 	return p
+}
+
+// likelySlip explains a route that is valid, but would limit nothing that its author meant.
+func likelySlip(name string) string {
+	switch host := route.Host(name); {
+	case slices.Contains([]string{"default", "all_routes", "exempt", "outage", "routes"}, strings.ToLower(name)):
+		return "this is a top-level key, so it is not indented"
+	case route.Standard(name):
+		return fmt.Sprintf("for every such request write %q", name+" /")
+	case host != "" && host != "localhost" && !strings.ContainsAny(host, ".:") && !route.Standard(strings.ToUpper(host)):
+		return "a path starts with a slash, and a host has a dot"
+	}
+	return ""
 }
 
 func (f *file) quotas(n *yaml.Node, line int, place policyerr.Place) (quotas []ratelimit.Quota) {

@@ -140,6 +140,11 @@ Counts not shown.*: 1\.$`, run(0, "status", "-user", "ann", "-plan", "pro"))
 			assert.Contains(t, run(0, "reset", "-user", "ann"), "Counts cleared: 3.")
 			assert.Equal(t, `No usage under the prefix "app".`, run(0, "status", "-user", "ann"))
 
+			_, err = service.Allow(t.Context(), ratelimit.Call{User: "ann"}) // as a service without Options.Route would
+			require.NoError(t, err)
+			assert.Regexp(t, `\(default\) user per 1h 1 100 now\nThe all_routes`, run(0, "status", "-user", "ann", "-route", "GET /other"))
+			assert.Contains(t, run(0, "reset", "-user", "ann", "-route", "GET /other"), "Counts cleared: 1.")
+
 			var got struct{ Counts []countJSON }
 			require.NoError(t, json.Unmarshal([]byte(run(0, "status", "-user", "bob", "-key", "org=acme", "-json")), &got))
 			require.Len(t, got.Counts, 4)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/route"
 	"github.com/ratelimit/ratelimit/internal/standin"
 	"github.com/ratelimit/ratelimit/store"
 	"github.com/ratelimit/ratelimit/store/redisstore"
@@ -18,10 +19,11 @@ import (
 func (in *invocation) status(ctx context.Context) error { return in.usage(ctx, false) }
 func (in *invocation) reset(ctx context.Context) error  { return in.usage(ctx, true) }
 
-// tally notes the keys that are listed, which may be more than the policy file explains.
+// tally notes the counts that are listed and cleared, which may be more than the
+// policy file explains.
 type tally struct {
 	store.Store
-	listed map[store.Key]bool
+	listed, cleared map[store.Key]bool
 }
 
 func (t *tally) List(ctx context.Context, req store.ListRequest) (store.ListResult, error) {
@@ -32,10 +34,26 @@ func (t *tally) List(ctx context.Context, req store.ListRequest) (store.ListResu
 	return res, err
 }
 
+func (t *tally) Reset(ctx context.Context, req store.ResetRequest) (store.ResetResult, error) {
+	for _, key := range req.Keys {
+		res, err := t.Take(ctx, store.TakeRequest{Mode: store.Peek, Charges: []store.Charge{{Key: key, Limit: 1}}})
+		if err != nil && !errors.Is(err, store.ErrCorrupt) {
+			return store.ResetResult{}, err
+		} else if err != nil || res.Counts[0].Used > 0 {
+			t.cleared[key] = true
+		}
+	}
+	return t.Store.Reset(ctx, req)
+}
+
 // usage shows the caller's counts, and may then clear them.
 func (in *invocation) usage(ctx context.Context, reset bool) error {
 	if in.call.User == "" && in.call.IP == "" && len(in.call.Keys) == 0 {
 		return usageError("say whose usage with -user, -ip or -key")
+	}
+	routes, err := in.routes(ctx)
+	if err != nil {
+		return err
 	}
 	conn, err := connect(ctx, in.address)
 	if err != nil {
@@ -45,20 +63,18 @@ func (in *invocation) usage(ctx context.Context, reset bool) error {
 
 	opts := standin.Options(in.policy)
 	opts.Timeout, opts.IPv6Prefix = timeout, in.ipv6Prefix
-	s := &tally{redisstore.New(conn.UniversalClient, &redisstore.Options{Prefix: in.prefix}), map[store.Key]bool{}}
+	s := &tally{redisstore.New(conn.UniversalClient, &redisstore.Options{Prefix: in.prefix}), map[store.Key]bool{}, map[store.Key]bool{}}
 	limiter, err := ratelimit.New(s, in.policy, opts)
 	if err != nil {
 		return failure{exitUsage, err}
 	}
 
-	counts, err := in.peek(ctx, limiter)
+	counts, err := in.peek(ctx, limiter, routes)
+	others := len(s.listed) - len(counts)
 	if reset && (err == nil || errors.Is(err, store.ErrCorrupt)) { // a reset is the cure for that
-		if in.call.Route == "" {
-			err = limiter.ResetAll(ctx, in.call)
-		} else {
-			err = limiter.Reset(ctx, in.call)
-		}
+		err = in.clear(ctx, limiter, routes)
 		counts = slices.DeleteFunc(counts, func(u ratelimit.Usage) bool { return u.Used == 0 })
+		others = len(s.cleared) - len(counts)
 	}
 	switch {
 	case errors.Is(err, ratelimit.ErrUnavailable), errors.Is(err, store.ErrCorrupt), errors.Is(err, context.Canceled):
@@ -68,15 +84,52 @@ func (in *invocation) usage(ctx context.Context, reset bool) error {
 	case err != nil:
 		return failure{exitUsage, err}
 	}
-	return in.printUsage(counts, max(0, len(s.listed)-len(counts)), reset)
+	return in.printUsage(counts, max(0, others), reset)
 }
 
-func (in *invocation) peek(ctx context.Context, limiter *ratelimit.Limiter) ([]ratelimit.Usage, error) {
+// routes returns the routes whose counts -route stands for, or none for all.
+func (in *invocation) routes(ctx context.Context) ([]string, error) {
 	if in.call.Route == "" {
+		return nil, nil
+	}
+	entries, err := in.match(ctx)
+	if len(in.policy.Default) > 0 && !slices.ContainsFunc(entries, func(e *route.Entry) bool { return e.Kind != route.DryRun }) {
+		// A service without Options.Route keeps one Default count for all unlisted routes.
+		return []string{in.call.Route, ""}, err
+	}
+	return []string{in.call.Route}, err
+}
+
+func (in *invocation) peek(ctx context.Context, limiter *ratelimit.Limiter, routes []string) (counts []ratelimit.Usage, _ error) {
+	if routes == nil {
 		return limiter.PeekAll(ctx, in.call)
 	}
-	d, err := limiter.Peek(ctx, in.call)
-	return d.Quotas, err
+	call := in.call
+	for _, call.Route = range routes {
+		d, err := limiter.Peek(ctx, call)
+		if err != nil {
+			return nil, err
+		}
+		for _, u := range d.Quotas {
+			if call.Route != "" || u.Used > 0 && u.Name == "" {
+				counts = append(counts, u)
+			}
+		}
+	}
+	return counts, nil
+}
+
+func (in *invocation) clear(ctx context.Context, limiter *ratelimit.Limiter, routes []string) error {
+	if routes == nil {
+		return limiter.ResetAll(ctx, in.call)
+	}
+	call := in.call
+	for _, call.Route = range routes {
+		if err := limiter.Reset(ctx, call); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 type countJSON struct {
@@ -117,6 +170,9 @@ func (in *invocation) printUsage(counts []ratelimit.Usage, others int, reset boo
 	}
 	if others > 0 {
 		notes = append(notes, fmt.Sprintf("Counts not shown, which this policy and plan do not explain: %d.", others))
+	}
+	if in.call.Route != "" && len(in.policy.AllRoutes) > 0 {
+		notes = append(notes, "The all_routes quotas apply too; leave out -route to include them.")
 	}
 	return in.printTable(rows, notes)
 }

@@ -74,6 +74,7 @@ func TestFrozenShardLeavesTheOthersExact(t *testing.T) {
 		d := s.allow(well)
 		return assert.False(t, d.Degraded) && d.Allowed
 	}))
+	assert.EqualValues(t, limit, s.used(well))
 	cluster.Masters[0].Thaw()
 	s.recovers(sick)
 	s.loggedOneOutage()

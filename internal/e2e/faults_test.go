@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"runtime"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -82,6 +84,46 @@ func TestLostReplyChargesAndRefundsOnce(t *testing.T) {
 	proxy.LoseNextReply()
 	assert.True(t, s.allow(call).Degraded)
 	assert.EqualValues(t, 20, direct.used(call))
+}
+
+func TestOneLostReplyDegradesOnlyItsOwnRoundTrip(t *testing.T) {
+	proxy := redistest.StartProxy(t, redistest.Start(t).Addr, 0)
+	s := newService(t, redistest.Closing(t, redis.NewClient(&redis.Options{Addr: proxy.Addr})), 5*time.Second)
+	var degraded atomic.Int64
+	together(64, func(caller int) bool {
+		for i := range 100 {
+			if caller == 0 && i%20 == 10 {
+				proxy.LoseNextReply()
+			}
+			if s.allow(s.stranger()).Degraded {
+				degraded.Add(1)
+			}
+		}
+		return true
+	})
+	assert.Positive(t, degraded.Load())
+	assert.LessOrEqual(t, degraded.Load(), int64(5*64))
+}
+
+func TestHungConnectionsStrandNobody(t *testing.T) {
+	frozen, healthy := redistest.Start(t), redistest.Start(t)
+	var target atomic.Pointer[redistest.Server]
+	target.Store(frozen)
+	client := redis.NewClient(&redis.Options{Addr: frozen.Addr, Dialer: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, target.Load().Addr)
+	}})
+	s := newService(t, redistest.Closing(t, client), 0)
+	frozen.Freeze()
+	together(12, func(i int) bool {
+		time.Sleep(time.Duration(i*i) * time.Millisecond)
+		return s.allow(s.stranger()).Degraded
+	})
+	target.Store(healthy)
+	s.recovers(s.stranger())
+	for range 20 {
+		assert.False(t, s.allow(s.stranger()).Degraded)
+	}
+	s.loggedOneOutage()
 }
 
 func TestRestartAndPromotionLeaveNoError(t *testing.T) {

@@ -31,7 +31,8 @@ type breaker struct {
 	probe  func(store.Owner) error
 	atRest func() // called when the last outage ends
 
-	failing atomic.Int32 // len(outages), to keep the lock off the healthy path
+	failing atomic.Int32  // len(outages), to keep the lock off the healthy path
+	serial  atomic.Uint64 // counts failures
 	mu      sync.Mutex
 	outages map[string]*outage
 	lastEnd time.Time
@@ -40,12 +41,14 @@ type breaker struct {
 // outage is one server's, from its first failure to a write that succeeds.
 // Reads prove nothing: they succeed on a replica and at maxmemory.
 type outage struct {
-	cause    error
-	owner    store.Owner // of a count that failed, to aim probes at
-	failures int         // in a row
-	probing  bool
-	silent   bool // it is another outage under a new name
-	calm     time.Duration
+	cause     error
+	owner     store.Owner // of a count that failed, to aim probes at
+	failures  int         // in a row
+	serial    uint64      // of the last one
+	probing   bool
+	nextProbe *time.Timer
+	silent    bool // it is another outage under a new name
+	calm      time.Duration
 
 	began, lastFailed, lastWanted time.Time
 }
@@ -67,7 +70,10 @@ func (b *breaker) tripped(server string) error {
 	return o.cause
 }
 
-func (b *breaker) failed(server string, owner store.Owner, cause error) {
+// failed notes the failure of a call. began is b.serial from before the call:
+// calls that were out together and fail with an error, as when their connection
+// is cut, are one failure. Timeouts all count, so that few callers have to wait.
+func (b *breaker) failed(server string, owner store.Owner, began uint64, timedOut bool, cause error) {
 	now := time.Now()
 	b.mu.Lock()
 	o, known := b.outages[server]
@@ -81,10 +87,16 @@ func (b *breaker) failed(server string, owner store.Owner, cause error) {
 		b.failing.Add(1)
 	}
 	o.cause, o.owner, o.lastFailed, o.lastWanted = cause, owner, now, now
-	o.failures++
 	if !o.probing {
 		o.probing = true
 		b.probeLater(server, o)
+	}
+	if timedOut || began >= o.serial {
+		o.serial = b.serial.Add(1)
+		// If only one connection has hung, a probe now ends the trip in a round trip.
+		if o.failures++; o.failures == tripAt && o.nextProbe.Stop() {
+			o.nextProbe.Reset(0)
+		}
 	}
 	b.mu.Unlock()
 	if !known && !o.silent {
@@ -119,7 +131,7 @@ func (b *breaker) wrote(server string) {
 // probeLater uses a timer, so that no goroutine waits between probes.
 func (b *breaker) probeLater(server string, o *outage) {
 	owner := o.owner
-	time.AfterFunc(probeEvery, func() {
+	o.nextProbe = time.AfterFunc(probeEvery, func() {
 		b.mu.Lock()
 		o.probing = b.outages[server] == o && time.Since(o.lastWanted) < probeFor
 		wanted := o.probing

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"slices"
+	"time"
 
 	"github.com/ratelimit/ratelimit/internal/split"
 	"github.com/ratelimit/ratelimit/store"
@@ -95,7 +96,7 @@ func (g *Guard) takeByServer(ctx context.Context, req store.TakeRequest, policy 
 	attempts := make([]attempt, len(servers))
 	parts := make([]split.Part, len(servers))
 	for n, server := range servers {
-		attempts[n] = attempt{guard: g, server: server, policy: policy}
+		attempts[n] = attempt{guard: g, server: server, policy: policy, oneOfSeveral: true}
 		parts[n] = split.Part{Ledger: &attempts[n], Indexes: groups[n]}
 	}
 	taken, err := split.Take(ctx, req, parts)
@@ -119,9 +120,17 @@ type attempt struct {
 	server string
 	policy Policy
 	source Source
+	// oneOfSeveral leaves a third of the time, so that after a hung server the
+	// others can still be asked, or rolled back.
+	oneOfSeveral bool
 }
 
 func (a *attempt) Take(ctx context.Context, req store.TakeRequest) (store.TakeResult, error) {
+	if deadline, _ := ctx.Deadline(); a.oneOfSeveral {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)*2/3)
+		defer cancel()
+	}
 	if a.source == Stored {
 		res, err := a.guard.take(ctx, a.server, req)
 		if err == nil || errors.Is(err, store.ErrCorrupt) || a.policy == Deny {
@@ -158,12 +167,13 @@ func (g *Guard) take(ctx context.Context, server string, req store.TakeRequest) 
 	if ctx.Err() != nil { // another server has used up the time
 		return store.TakeResult{}, g.describe(ctx.Err())
 	}
+	began := g.breaker.serial.Load()
 	res, err := g.store.Take(ctx, req)
 	switch {
 	case errors.Is(err, store.ErrCorrupt):
 	case err != nil:
 		err = g.describe(err)
-		g.breaker.failed(server, req.Charges[0].Key.Owner, err)
+		g.breaker.failed(server, req.Charges[0].Key.Owner, began, ctx.Err() != nil, err)
 	case slices.ContainsFunc(res.Counts, func(c store.Count) bool { return c.Receipt != store.Receipt{} }):
 		g.breaker.wrote(server)
 	}

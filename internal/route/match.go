@@ -152,18 +152,15 @@ func Unlisted(route string) string {
 		return route
 	}
 	method, host, path := cut(route)
-	switch method {
-	case "":
+	switch {
+	case method == "":
 		return route
-	case http.MethodHead:
+	case method == http.MethodHead:
 		method = http.MethodGet
-	case http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete,
-		http.MethodOptions, http.MethodConnect, http.MethodTrace:
-		if len(route) == len(method)+1+len(host)+len(path) {
-			return route
-		}
-	default:
+	case !Standard(method):
 		method = "OTHER"
+	case len(route) == len(method)+1+len(host)+len(path):
+		return route
 	}
 	return method + " " + host + path
 }

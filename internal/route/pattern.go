@@ -4,6 +4,7 @@ package route
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"strings"
 	"unicode"
@@ -39,6 +40,24 @@ func Tidy(route string) string {
 		return strings.ToUpper(method) + " " + rest
 	}
 	return route
+}
+
+// Standard reports whether method is one that HTTP defines.
+func Standard(method string) bool {
+	switch method {
+	case http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete,
+		http.MethodOptions, http.MethodConnect, http.MethodTrace:
+		return true
+	}
+	return false
+}
+
+// Host returns a pattern's host, or "".
+func Host(pattern string) (host string) {
+	if !Plain(pattern) {
+		_, host, _ = cut(pattern)
+	}
+	return host
 }
 
 // cut splits a pattern or template, which has a slash.
@@ -83,6 +102,8 @@ func CheckName(name string) error {
 		return errors.New("the name is empty")
 	case len(name) > MaxLength:
 		return fmt.Errorf("the name is longer than %d bytes", MaxLength)
+	case name == "*":
+		return errors.New(`* is not a wildcard: for every route use Default, AllRoutes or "/"`)
 	case !Plain(name):
 		return errors.New("a plain name has no slash")
 	case strings.ContainsFunc(name, unicode.IsSpace):
@@ -101,6 +122,12 @@ func checkPattern(pattern string) error {
 	switch {
 	case method != strings.ToUpper(method):
 		return fmt.Errorf("methods are upper case: write %q", strings.ToUpper(method))
+	case method == "ANY" || method == "ALL" || strings.ContainsAny(method, "*|"):
+		return errors.New("a pattern has one method; leave it out for all methods")
+	case Standard(strings.ToUpper(host)):
+		return fmt.Errorf("a space is missing: write %q", strings.ToUpper(host)+" "+path)
+	case strings.Contains(path, ",/"):
+		return errors.New("a pattern has one path")
 	case strings.Contains(host, ":") && !strings.HasSuffix(host, "]"):
 		return errors.New("a pattern's host has no scheme or port")
 	case hasRegexp(path):

@@ -7,8 +7,11 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// maxCallCharges keeps a script call, which blocks Redis, under a millisecond.
-const maxCallCharges = 64
+// These keep a script call, which blocks Redis, to about a millisecond.
+const (
+	maxCallCharges = 64
+	maxCallChanges = 2 // as each may rewrite a whole log
+)
 
 // call is one run of a script, for one or more jobs.
 type call struct {

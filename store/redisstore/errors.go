@@ -32,6 +32,10 @@ func (c *call) classify(err error) error {
 	return err
 }
 
+func isRedirection(err error) bool {
+	return redis.HasErrorPrefix(err, "MOVED") || redis.HasErrorPrefix(err, "ASK")
+}
+
 // causes explains the replies that an operator can act on. The signs are looked
 // for anywhere, since Redis 6.2 wraps the errors of scripts in other text.
 var causes = []struct {

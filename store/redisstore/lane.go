@@ -101,8 +101,9 @@ func (l *lane) submit(ctx context.Context, j *job) {
 	l.queue = append(l.queue, j)
 	var f flight
 	extra := max(0, l.flights-eagerFlights)
-	if l.flights < eagerFlights && l.worthAFlight() ||
-		l.flights < maxFlights && time.Since(l.lastLeft) >= min(slowLink<<extra, hungLink) {
+	// Flights that a later one has overtaken may be hung, so nobody waits for those.
+	if l.flights < maxFlights && (l.landed == l.departures || l.flights < eagerFlights && l.worthAFlight() ||
+		time.Since(l.lastLeft) >= min(slowLink<<extra, hungLink)) {
 		f = l.board()
 	}
 	lone := l.aboard == 1 && len(f.jobs) == 1 && f.jobs[0] == j

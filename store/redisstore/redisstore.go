@@ -119,10 +119,13 @@ func (l ledger) Take(ctx context.Context, req store.TakeRequest) (store.TakeResu
 
 func (l ledger) Adjust(ctx context.Context, req store.AdjustRequest) (store.AdjustResult, error) {
 	for len(req.Changes) > 0 {
-		if groups := l.groups(len(req.Changes), func(i int) store.Key { return req.Changes[i].Key }); groups != nil {
+		groups := l.groups(len(req.Changes), func(i int) store.Key { return req.Changes[i].Key })
+		if groups == nil && len(req.Changes) > maxCallChanges {
+			_, groups = split.Group(len(req.Changes), func(i int) int { return i / maxCallChanges })
+		}
+		if groups != nil {
 			return l.adjustEach(ctx, req.Changes, groups)
 		}
-		// A change may rewrite a whole log, so changes do not share a script call.
 		a := l.run(ctx, job{changes: req.Changes, alone: true})
 		if a.err == nil {
 			return a.adjusted(l.s.layout, req)
@@ -178,7 +181,7 @@ func (l ledger) run(ctx context.Context, j job) answer {
 		a := l.s.lane(to).do(ctx, j)
 		switch {
 		case a.err == nil || errors.Is(a.err, errMigrating):
-		case to.detour != nil && (redis.HasErrorPrefix(a.err, "MOVED") || redis.HasErrorPrefix(a.err, "ASK")):
+		case to.detour != nil && isRedirection(a.err):
 			topology.cluster.redirected(l.s.layout.stem(owner))
 			continue
 		default:

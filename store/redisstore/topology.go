@@ -63,11 +63,21 @@ func (t topology) failed(stem string) {
 	}
 }
 
-// eachHolder calls visit, maybe concurrently, on every server that may hold key.
-// On a cluster that is every master, since the key's slot may be on the move.
+// eachHolder calls visit, maybe concurrently, on every server that may hold the keys
+// that start with key.
 func (t topology) eachHolder(ctx context.Context, key string, visit func(name string, node redis.Cmdable) error) error {
 	switch {
 	case t.cluster != nil:
+		// A redirection means that the slot has moved or is moving, so any master may.
+		node, err := t.cluster.client.MasterForKey(ctx, key)
+		if err == nil {
+			err = node.GetRange(ctx, key, 0, 0).Err()
+		}
+		if err == nil {
+			return visit(node.Options().Addr, node)
+		} else if !isRedirection(err) {
+			return err
+		}
 		return t.cluster.client.ForEachMaster(ctx, func(_ context.Context, node *redis.Client) error {
 			return visit(node.Options().Addr, node)
 		})
