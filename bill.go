@@ -45,7 +45,7 @@ func newBill(ctx context.Context, c *caller, rt routing, rules []*rule, skip fun
 			return bill{}, err
 		}
 		key := store.Key{Owner: id.owner, Window: r.Window, Name: rt.count(rules, i)}
-		// Dry-run entries stack, and so can bring one named count twice.
+		// Entries can stack, and so can bring one named count twice.
 		if slices.ContainsFunc(b.charges, func(ch store.Charge) bool { return ch.Key == key }) {
 			continue
 		}
@@ -55,8 +55,11 @@ func newBill(ctx context.Context, c *caller, rt routing, rules []*rule, skip fun
 			b.policy = max(b.policy, cmp.Or(r.Outage, rt.outage).policy())
 		}
 	}
-	// Only stacked dry runs, which come first, can get past the check at compile time.
+	// Only stacked entries get past the check at compile time. Dry runs come first, and can go.
 	extra := max(0, len(b.charges)-store.MaxCharges)
+	if extra > 0 && !b.charges[extra-1].DryRun {
+		return bill{}, fmt.Errorf("ratelimit: route %q: the URL's readings have more than %d quotas together", rt.name, store.MaxCharges)
+	}
 	b.rules, b.charges = b.rules[extra:], b.charges[extra:]
 	return b, nil
 }

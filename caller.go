@@ -44,6 +44,7 @@ type caller struct {
 	Call
 	limiter    *Limiter
 	request    *http.Request // nil outside HTTP
+	onlooker   bool          // looks at a group's count, and so is not an anonymous caller
 	middleware bool          // for Handler and Limit
 
 	askedUser, askedIP, askedPlan bool
@@ -209,7 +210,7 @@ func (c *caller) fillPlan() error {
 		return err
 	}
 	err := c.fill(&c.User, &c.askedUser, "User", c.limiter.opts.User)
-	if c.User == "" && err == nil {
+	if c.User == "" && err == nil && !c.onlooker {
 		c.Plan = anonymousPlan
 	}
 	return err

@@ -14,7 +14,7 @@ import (
 // call, and writes nothing. It leaves out the quotas of identities that c does
 // not name, and fails if c names none.
 func (l *Limiter) Peek(ctx context.Context, c Call) (Decision, error) {
-	who := &caller{Call: c, limiter: l}
+	who := &caller{Call: c, limiter: l, onlooker: c.IP == ""}
 	rt, rules, unnamed, err := l.inspect(who)
 	if err != nil {
 		return Decision{}, err
@@ -119,7 +119,7 @@ func (l *Limiter) peekOwner(ctx context.Context, c Call, id identity, catalog ca
 		if r == nil {
 			continue
 		}
-		who := &caller{Call: c, limiter: l}
+		who := &caller{Call: c, limiter: l, onlooker: id.kind != byIP}
 		who.Route = route
 		if id.kind == byIP && r.By != byIP && c.User != "" {
 			who.User, who.Plan = "", "" // the address made these calls without a user

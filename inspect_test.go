@@ -76,3 +76,12 @@ func TestPeekAllAndResetAllCoverEveryKindOfCount(t *testing.T) {
 		assert.Equal(t, want, used(t, l, ratelimit.Call{User: "bob"}))
 	})
 }
+
+func TestAGroupIsNotAnAnonymousCaller(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		org := ratelimit.Quota{Limit: 5, Window: time.Hour, By: "org", Plans: map[string]int64{"anonymous": ratelimit.Unlimited}}
+		l := newLimiter(t, s, ratelimit.Policy{Default: quotas{org}}, metering)
+		allow(t, l, ratelimit.Call{User: "ann", Keys: keys{"org": "acme"}})
+		assert.Equal(t, map[string]int64{"": 1}, used(t, l, ratelimit.Call{Keys: keys{"org": "acme"}}))
+	})
+}

@@ -153,7 +153,11 @@ func TestNoURLMissesItsHandlersEntry(t *testing.T) {
 	for name, app := range apps {
 		t.Run(name, func(t *testing.T) {
 			var charged []string
-			h := app(limitWith(t, p, func(e ratelimit.Event) { charged = append(charged, e.Decision.Route) }))
+			h := app(limitWith(t, p, func(e ratelimit.Event) {
+				for _, u := range e.Decision.Quotas {
+					charged = append(charged, u.Route)
+				}
+			}))
 			reached := map[string]bool{}
 			for _, path := range []string{"/api/login", "/users/1", "/orders", "/orders/7/items", "/files/a/b", "/files/", "/legacy/report"} {
 				for _, url := range spellings(path) {
@@ -162,7 +166,7 @@ func TestNoURLMissesItsHandlersEntry(t *testing.T) {
 						if w := send(h, method+" "+url); w.Code == http.StatusAccepted {
 							handler := strings.TrimSpace(w.Body.String())
 							reached[handler] = true
-							assert.Equal(t, []string{handler}, charged, "%s %s", method, url)
+							assert.Contains(t, charged, handler, "%s %s", method, url)
 						}
 					}
 				}
@@ -268,6 +272,66 @@ func TestMatchingWithoutARouter(t *testing.T) {
 		send(h, line)
 		assert.Equal(t, want, route, line)
 	}
+}
+
+func TestNoSpellingTradesAStrictEntryForALaxOne(t *testing.T) {
+	m := http.NewServeMux()
+	m.Handle("/files/", ok)
+	m.Handle("GET /users/{id}/export", ok)
+	p := ratelimit.Policy{Routes: routes{
+		"/files/": hourly(1), "/files/{id}": hourly(99), "/files/thumbs/{name}": hourly(99),
+		"GET /users/{id}/export": hourly(1), "GET /users/{id}/photos/{name}": hourly(99),
+	}}
+	for _, route := range []ratelimit.KeyFunc{nil, ratelimit.MuxRoute(m)} {
+		h := limitWith(t, p, nil)(route)(m)
+		assert.Equal(t, []int{200, 200, 200}, codes(h, "GET /files/a/b", "GET /users/1/export", "GET /files/thumbs/a"))
+		assert.Equal(t, []int{429, 429, 429, 429}, codes(h,
+			"GET /files/a/", "GET /files/thumbs/%2e%2e/a/b", "GET /files/x/%2e%2e/thumbs/a", "GET /users/1%2Fphotos/export"))
+	}
+}
+
+func TestHostEntryWinsInASubtree(t *testing.T) {
+	m := http.NewServeMux()
+	m.Handle("admin.test/api/", ok)
+	h := limitWith(t, ratelimit.Policy{Routes: routes{"admin.test/": hourly(1)}, Exempt: []string{"/api/"}}, nil)(ratelimit.MuxRoute(m))(m)
+	assert.Equal(t, []int{200, 429}, codes(h, "GET http://admin.test/api/x", "GET http://admin.test/api/x"))
+}
+
+func TestChiCorners(t *testing.T) {
+	p := ratelimit.Policy{
+		Routes: routes{"POST /v1/login": hourly(1), "POST /v2/login": hourly(1), "DELETE /x": hourly(1), "/a/{$}": hourly(1), "/api/": hourly(1)},
+		Exempt: []string{"/a", "/api/static/", "/api/hooks/"},
+	}
+	outer, inner := chi.NewRouter(), chi.NewRouter()
+	inner.With(limitWith(t, p, nil)(chiroute.Route(inner))).Post("/login", ok)
+	mw := limitWith(t, p, nil)(chiroute.Route(outer))
+	outer.Use(func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			chi.RouteContext(r.Context()).RouteMethod = r.URL.Query().Get("method")
+			next.ServeHTTP(w, r)
+		})
+	})
+	outer.Handle("/v1/*", http.StripPrefix("/v1", inner))
+	outer.Mount("/v2", http.StripPrefix("/v2", mw(ok)))
+	limited := outer.With(mw)
+	limited.Delete("/x", ok)
+	limited.Handle("/a", ok)
+	limited.Handle("/a/", ok)
+	limited.Route("/api/hooks", func(r chi.Router) { r.Post("/", ok) })
+	limited.Mount("/api/static", ok)
+	for _, line := range []string{"POST /v1/login", "POST /v2/login", "POST /x?method=DELETE", "GET /a/"} {
+		assert.Equal(t, []int{200, 429}, codes(outer, line, line), line)
+	}
+	assert.Equal(t, []int{200, 429, 200, 200}, codes(outer, "POST /api/hooks", "POST /api/hooks/", "GET /api/static/", "GET /a"))
+}
+
+func TestDryRunDrainsNoDefaultCount(t *testing.T) {
+	m := http.NewServeMux()
+	for _, pattern := range []string{"GET /", "GET /a", "GET /b"} {
+		m.Handle(pattern, ok)
+	}
+	p := ratelimit.Policy{Default: hourly(2), Routes: routes{"GET /": {{Limit: 50, Window: time.Hour, DryRun: true}}}}
+	assert.Equal(t, []int{200, 200, 200}, codes(limitWith(t, p, nil)(ratelimit.MuxRoute(m))(m), "GET /a", "GET /b", "GET /"))
 }
 
 func TestCallRoutes(t *testing.T) {

@@ -23,6 +23,7 @@ type rulebook struct {
 type routing struct {
 	name     string // for Decision.Route
 	unlisted string // for Default's counts
+	perRoute bool   // Default keeps a count for each route
 	exempt   bool
 	outage   Outage // the policy's
 }
@@ -30,26 +31,27 @@ type routing struct {
 // resolve appends the rules of the entries that match, and then, unless one of
 // those replaces them, the rules that stand in for an entry.
 func (b *rulebook) resolve(rules []*rule, q route.Query, limit []*rule) (rt routing, _ []*rule, known bool) {
-	rt.outage = b.outage
+	rt.outage, rt.perRoute = b.outage, q.Routed || q.Route != ""
 	entries := b.table.Match(make([]*route.Entry, 0, 2), q)
+	matched := len(entries)
+	replaced := matched > 0 && entries[matched-1].Kind != route.DryRun
+	entries = b.table.Respelled(entries, q)
 	for _, e := range entries {
 		rules = append(rules, b.entries[e.ID]...)
 	}
-	if len(entries) > 0 {
-		rt.name = entries[0].Route
-		if last := entries[len(entries)-1]; last.Kind != route.DryRun {
-			rt.exempt = last.Kind == route.Exempt
-			return rt, rules, true
+	if !replaced {
+		if len(limit) == 0 {
+			limit = b.defaults
 		}
+		rt.unlisted = shorten(route.Unlisted(q.Route), route.MaxLength+1)
+		rt.name, rules = rt.unlisted, append(rules, limit...)
 	}
-	rt.unlisted = shorten(route.Unlisted(q.Route), route.MaxLength+1)
-	if len(entries) == 0 {
-		rt.name = rt.unlisted
+	if len(entries) > matched {
+		rt.name = entries[matched].Route
+	} else if matched > 0 {
+		rt.name, rt.exempt = entries[0].Route, entries[matched-1].Kind == route.Exempt
 	}
-	if len(limit) == 0 {
-		limit = b.defaults
-	}
-	return rt, append(rules, limit...), len(entries) > 0 || len(limit) > 0
+	return rt, rules, matched > 0 || len(limit) > 0
 }
 
 // forRequest appends the rules that Handler charges.
@@ -77,7 +79,11 @@ func (rt routing) count(rules []*rule, i int) string {
 		return r.count + shorten(rt.unlisted, maxTextInName)
 	}
 	for j := i + 1; r.trialCount != "" && j < len(rules); j++ {
-		if rules[j].Window == r.Window && rt.count(rules, j) == r.count {
+		// An entry with a method can be spelled like another route that it covers,
+		// whose Default count it would then drain.
+		other := rules[j]
+		drains := other.perRoute && rt.perRoute && other.By == r.By && strings.Contains(r.route, " ")
+		if other.Window == r.Window && (drains || rt.count(rules, j) == r.count) {
 			return r.trialCount
 		}
 	}

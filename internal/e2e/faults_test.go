@@ -155,7 +155,7 @@ func TestServerRefusesToWork(t *testing.T) {
 			"READONLY", func(s server) { s.Do("replicaof", "127.0.0.1", redistest.Prepare(t).Port) }, do("replicaof", "no", "one"),
 		},
 		"loading": {"LOADING", func(s server) {
-			s.Do("eval", "for i = 1, 3000 do redis.call('set', i, i) end return 1", 0)
+			s.Do("eval", "for i = 1, 3000 do redis.call('set', i, string.rep('x', 20000)) end return 1", 0) // Redis answers after each 2 MB
 			s.Do("save")
 			s.Kill()
 			s.Start()
@@ -181,7 +181,7 @@ func TestServerRefusesToWork(t *testing.T) {
 			// The user has exactly the rights that docs/operations.md lists.
 			redisServer := redistest.Start(t,
 				"--user", "app", "on", ">"+password, "~rate_limit:*", "+eval", "+evalsha", "+time", "+getrange", "+set", "+setrange", "+pexpire", "+del", "+scan",
-				"--lua-time-limit", "20", "--key-load-delay", "500", "--loading-process-events-interval-bytes", "1024")
+				"--lua-time-limit", "20", "--key-load-delay", "500", "--rdbcompression", "no")
 			client := redis.NewClient(&redis.Options{Addr: redisServer.Addr, Username: "app", Password: password})
 			s := newService(t, redistest.Closing(t, client), time.Second)
 			busy := ratelimit.Call{User: "busy"}

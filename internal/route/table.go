@@ -24,7 +24,8 @@ type Entry struct {
 	Kind  Kind
 	ID    int // how many entries were added before it
 
-	path []segment
+	path    []segment
+	hasHost bool
 }
 
 // Table holds a policy's entries. The zero Table is empty. After the last Add
@@ -85,7 +86,7 @@ func (t *Table) addPattern(e *Entry) (err error) {
 	if t.trees[key] == nil {
 		t.trees[key] = &node{}
 	}
-	e.path = segments(path)
+	e.path, e.hasHost = segments(path), host != ""
 	t.trees[key].add(e)
 	t.hosts = t.hosts || host != ""
 	return nil

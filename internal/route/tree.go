@@ -45,6 +45,8 @@ type search struct {
 	addSlash     bool     // the path is read as if it had a trailing slash
 	subtree      bool     // the trailing slash stands for everything below
 	noExempt     bool     // pass over exemptions
+	enforcedOnly bool     // and over dry runs
+	only         *Entry   // if set, pass over all others
 	inside       string   // if set, pass over entries outside this subtree template
 	taken        []*Entry // pass over these
 }
@@ -108,7 +110,8 @@ func (n *node) find(s *search, path string, addSlash bool) (e *Entry, exact bool
 }
 
 func (s *search) admit(e *Entry) *Entry {
-	if e == nil || s.noExempt && e.Kind == Exempt || slices.Contains(s.taken, e) || !e.within(s.inside) {
+	if e == nil || s.noExempt && e.Kind == Exempt || s.enforcedOnly && e.Kind != Enforced || s.only != nil && e != s.only ||
+		slices.Contains(s.taken, e) || !e.within(s.inside) {
 		return nil
 	}
 	return e
@@ -126,15 +129,4 @@ func (e *Entry) within(subtree string) bool {
 		}
 	}
 	return true
-}
-
-// depth is how many segments the entry spells out.
-func (e *Entry) depth() int {
-	switch {
-	case e == nil:
-		return -1
-	case e.path[len(e.path)-1].kind == remainder:
-		return len(e.path) - 1
-	}
-	return len(e.path)
 }

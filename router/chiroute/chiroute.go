@@ -28,11 +28,13 @@ func Route(router chi.Routes) ratelimit.KeyFunc {
 type finder struct {
 	router    chi.Routes
 	contexts  sync.Pool // of *chi.Context, which Find writes to
+	tops      sync.Map  // a pattern that may be the top of a mount -> what serves it
 	templates sync.Map  // chi's pattern -> ServeMux syntax; as many as there are routes
 }
 
 func (f *finder) route(r *http.Request) (string, error) {
-	root, method, path := f.router, r.Method, cmp.Or(r.URL.RawPath, r.URL.Path, "/")
+	urlPath := cmp.Or(r.URL.RawPath, r.URL.Path, "/")
+	root, method, path := f.router, r.Method, urlPath
 	rctx := chi.RouteContext(r.Context())
 	if rctx != nil && rctx.Routes != nil {
 		root, method, path = rctx.Routes, cmp.Or(rctx.RouteMethod, method), wholePath(rctx, path)
@@ -46,30 +48,55 @@ func (f *finder) route(r *http.Request) (string, error) {
 		return "", nil
 	}
 	// The root cannot see into a router that was mounted behind a wrapper.
-	if mount, ok := strings.CutSuffix(pattern, "/*"); ok && rctx != nil && root != f.router && pattern == rctx.RoutePattern() {
-		if inner := f.find(f.router, method, rctx.RoutePath); inner != "" {
+	if mount, ok := strings.CutSuffix(pattern, "/*"); ok && root != f.router {
+		if inner := f.find(f.router, method, cmp.Or(rctx.RoutePath, urlPath)); !strings.HasSuffix(pattern, inner) {
 			pattern = mount + inner
 		}
 	}
-	return r.Method + " " + f.template(pattern), nil
+	if r.Method == http.MethodHead && method == http.MethodGet {
+		method = r.Method // which may have an entry of its own
+	}
+	return method + " " + f.template(pattern), nil
 }
 
 func (f *finder) find(router chi.Routes, method, path string) string {
+	pattern := f.lookUp(router, method, path)
+	bare, slash := strings.CutSuffix(pattern, "/")
+	// The top of a mount is found with or without a slash, by any method.
+	if !slash || bare == "" || f.lookUp(router, http.MethodTrace, strings.TrimSuffix(path, "/")) != bare {
+		return pattern
+	}
+	known, ok := f.tops.Load(pattern)
+	if !ok {
+		known, _ = f.tops.LoadOrStore(pattern, top(router, bare))
+	}
+	return known.(string)
+}
+
+func (f *finder) lookUp(router chi.Routes, method, path string) string {
 	rctx, _ := f.contexts.Get().(*chi.Context)
 	if rctx == nil {
 		rctx = chi.NewRouteContext()
 	}
 	defer f.contexts.Put(rctx)
-	find := func(method, path string) string {
-		rctx.Reset()
-		return router.Find(rctx, method, path)
+	rctx.Reset()
+	return router.Find(rctx, method, path)
+}
+
+// top returns the pattern of what serves bare with a slash added.
+func top(router chi.Routes, bare string) string {
+	handlers := map[string]bool{}
+	_ = chi.Walk(router, func(_, pattern string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
+		handlers[pattern] = true
+		return nil
+	})
+	switch {
+	case !handlers[bare+"/"]:
+		return bare + "/*" // a mounted handler
+	case handlers[bare]:
+		return bare + "/" // no mount, but two handlers
 	}
-	pattern := find(method, path)
-	// A sub-router's index is found with or without a slash, by any method.
-	if bare, ok := strings.CutSuffix(pattern, "/"); ok && bare != "" && find(http.MethodTrace, strings.TrimSuffix(path, "/")) == bare {
-		return bare
-	}
-	return pattern
+	return bare // a sub-router's index
 }
 
 func (f *finder) template(pattern string) string {
