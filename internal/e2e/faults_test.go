@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -231,16 +232,25 @@ func TestCorruptValueIsNoOutage(t *testing.T) {
 }
 
 func TestFiveThousandCallersAreNoOutage(t *testing.T) {
-	s := newService(t, redistest.Start(t).Client(), loadTimeout)
+	const callers = 5000
+	patience := loadTimeout
+	if !*long {
+		patience += 2 * time.Second // go test ./... compiles and runs other packages meanwhile
+	}
+	s := newService(t, redistest.Start(t).Client(), patience)
 	handler := s.Handler(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
-	assert.Equal(t, 10*100, together(5000, func(i int) bool {
+	var ready sync.WaitGroup
+	ready.Add(callers)
+	assert.Equal(t, 10*100, together(callers, func(i int) bool {
 		ctx, hangUp := context.WithCancel(t.Context())
 		defer hangUp()
+		w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil)
+		r.Header.Set("User", fmt.Sprint(i%10))
+		ready.Done()
+		ready.Wait()
 		if i%3 == 0 {
 			time.AfterFunc(time.Duration(i)*time.Microsecond, hangUp)
 		}
-		w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil)
-		r.Header.Set("User", fmt.Sprint(i%10))
 		handler.ServeHTTP(w, r)
 		return w.Code == http.StatusOK
 	}))

@@ -95,6 +95,7 @@ func TestExample(t *testing.T) {
 // The module comes from a git repository of the working tree, and all others
 // from the module cache.
 func TestOutsideModuleRunsTheREADMESnippet(t *testing.T) {
+	needsLong(t) // it compiles every dependency again
 	const module = "github.com/ratelimit/ratelimit"
 	server, addr, repo, app := redistest.Start(t), redistest.FreeAddr(t), t.TempDir(), t.TempDir()
 	tree, err := filepath.Abs(root)
