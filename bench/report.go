@@ -76,7 +76,7 @@ func drawChart(path string, results []result) error {
 	for _, r := range slices.Backward(results) {
 		if ratio := r.ratio(ours); r.target > 0 {
 			labels.XYs = append(labels.XYs, plotter.XY{X: max(ratio, 1), Y: float64(len(ratios))})
-			labels.Labels = append(labels.Labels, fmt.Sprintf("  %.2f×  (target %g×)", ratio, r.target))
+			labels.Labels = append(labels.Labels, fmt.Sprintf("%.2f× (target %g×)", ratio, r.target))
 			titles, ratios, highest = append(titles, r.title), append(ratios, ratio), max(highest, ratio)
 		}
 	}
@@ -89,6 +89,7 @@ func drawChart(path string, results []result) error {
 	if err != nil {
 		return err
 	}
+	texts.Offset.X = vg.Points(6)
 	for i := range texts.TextStyle {
 		texts.TextStyle[i].YAlign = draw.YCenter
 	}
@@ -103,6 +104,7 @@ func drawChart(path string, results []result) error {
 	p.X.Label.Text = "times the faster of ulule/limiter and redis_rate (dashed: 1×)"
 	p.Add(bars, texts, par)
 	p.NominalY(titles...)
-	p.X.Max = highest * 1.05
+	// The margins leave room for a wider font than the one the text was measured in.
+	p.X.Max, p.X.Padding, p.Y.Padding = highest*1.35, vg.Points(5), vg.Points(18)
 	return p.Save(vg.Points(540), vg.Points(250), path)
 }
