@@ -21,9 +21,16 @@ func member(user int) ratelimit.Call {
 	return ratelimit.Call{Route: "shared", User: fmt.Sprint(user), Keys: map[string]string{"org": "acme"}}
 }
 
+// clusterAsApp starts a cluster, and connects with just the documented rights.
+func clusterAsApp(t *testing.T, masters int) (*redistest.Cluster, *redis.ClusterClient) {
+	cluster := redistest.StartCluster(t, masters, appUser("+cluster|slots", "+cluster|shards", "+command", "+asking")...)
+	opts := &redis.ClusterOptions{Addrs: []string{cluster.Masters[0].Addr}, Username: "app", Password: password}
+	return cluster, redistest.Closing(t, redis.NewClusterClient(opts))
+}
+
 func TestCluster(t *testing.T) {
-	cluster := redistest.StartCluster(t, 3)
-	s := newService(t, cluster.Client(), 10*time.Second)
+	cluster, client := clusterAsApp(t, 3)
+	s := newService(t, client, 10*time.Second)
 	admitted := together(600, func(i int) bool { return s.allow(member(i % 60)).Allowed })
 	assert.LessOrEqual(t, admitted, 100)
 	for _, master := range cluster.Masters {
@@ -134,8 +141,8 @@ func TestSentinelFailover(t *testing.T) {
 
 func TestSlotsMigrateUnderLoad(t *testing.T) {
 	needsLong(t)
-	cluster := redistest.StartCluster(t, 2)
-	s := newService(t, cluster.Client(), loadTimeout)
+	cluster, client := clusterAsApp(t, 2)
+	s := newService(t, client, loadTimeout)
 	const quota = 400
 	require.NoError(t, s.SetPolicy(ratelimit.Policy{Default: []ratelimit.Quota{
 		ratelimit.Per(quota, time.Hour), ratelimit.Per(1e6, 2*time.Hour), ratelimit.Per(1e6, 20*time.Millisecond),

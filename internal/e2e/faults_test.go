@@ -144,7 +144,6 @@ func TestRestartAndPromotionLeaveNoError(t *testing.T) {
 }
 
 func TestServerRefusesToWork(t *testing.T) {
-	const password = "hunter2"
 	type server = *redistest.Server
 	do := func(args ...any) func(server) { return func(s server) { s.Do(args...) } }
 	for name, fault := range map[string]struct {
@@ -179,10 +178,7 @@ func TestServerRefusesToWork(t *testing.T) {
 		"no right to the keys": {"NOPERM", do("acl", "setuser", "app", "resetkeys"), do("acl", "setuser", "app", "~rate_limit:*")},
 	} {
 		t.Run(name, func(t *testing.T) {
-			// The user has exactly the rights that docs/operations.md lists.
-			redisServer := redistest.Start(t,
-				"--user", "app", "on", ">"+password, "~rate_limit:*", "+eval", "+evalsha", "+time", "+getrange", "+set", "+setrange", "+pexpire", "+del", "+scan",
-				"--lua-time-limit", "20", "--key-load-delay", "500", "--rdbcompression", "no")
+			redisServer := redistest.Start(t, append(appUser(), "--lua-time-limit", "20", "--key-load-delay", "500", "--rdbcompression", "no")...)
 			client := redis.NewClient(&redis.Options{Addr: redisServer.Addr, Username: "app", Password: password})
 			s := newService(t, redistest.Closing(t, client), time.Second)
 			busy := ratelimit.Call{User: "busy"}

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -43,6 +44,14 @@ const (
 	slack   = 400 * time.Millisecond // for a noisy machine
 	limit   = 3
 )
+
+const password = "hunter2"
+
+// appUser configures a server's user "app" with just the rights that docs/operations.md lists.
+func appUser(more ...string) []string {
+	rights := strings.Fields("~rate_limit:* +eval +evalsha +time +getrange +set +setrange +pexpire +del +scan")
+	return slices.Concat([]string{"--user", "app", "on", ">" + password}, rights, more)
+}
 
 // service is a limiter and its log. The route "own" has a quota for each user,
 // and "shared" adds one for the organisation.
