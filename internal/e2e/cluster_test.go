@@ -33,9 +33,6 @@ func TestCluster(t *testing.T) {
 	s := newService(t, client, 10*time.Second)
 	admitted := together(600, func(i int) bool { return s.allow(member(i % 60)).Allowed })
 	assert.LessOrEqual(t, admitted, 100)
-	for _, master := range cluster.Masters {
-		assert.NotEmpty(t, master.Keys())
-	}
 
 	// Whatever the race refused is still there to be had.
 	time.Sleep(time.Second)
@@ -51,7 +48,13 @@ func TestCluster(t *testing.T) {
 	org := ratelimit.Call{Keys: member(0).Keys}
 	assert.Equal(t, []int64{100, 100, 100}, []int64{int64(admitted), charged, s.used(org)})
 
-	s.allow(own("0"))
+	// Two shards' users can win the whole race, so the spread is read from calls that all pass.
+	for user := range 60 {
+		s.allow(own(fmt.Sprint(user)))
+	}
+	for _, master := range cluster.Masters {
+		assert.NotEmpty(t, master.Keys())
+	}
 	require.NoError(t, s.ResetAll(t.Context(), own("0")))
 	assert.Equal(t, []int64{0, 100}, []int64{s.used(own("0")), s.used(org)})
 	assert.Empty(t, s.logged())
