@@ -65,25 +65,29 @@ func (s *Store) locate(owner store.Owner) destination {
 // Take implements [store.Store]. Charges in different slots of a cluster are
 // made slot by slot, and taken back if a later slot refuses.
 func (s *Store) Take(ctx context.Context, req store.TakeRequest) (store.TakeResult, error) {
-	return ledger{s: s}.Take(ctx, req)
+	return s.ledger().Take(ctx, req)
 }
 
 // Adjust implements [store.Store].
 func (s *Store) Adjust(ctx context.Context, req store.AdjustRequest) (store.AdjustResult, error) {
-	return ledger{s: s}.Adjust(ctx, req)
+	return s.ledger().Adjust(ctx, req)
 }
 
 // ledger sends as much in one script call as the server accepts.
 type ledger struct {
 	s *Store
+	// slotted is a copy of the store's, which may change between grouping keys and sending them.
+	slotted bool
 	// singly is for a slot that is migrating, which serves one key at a time.
 	singly bool
 }
 
+func (s *Store) ledger() ledger { return ledger{s: s, slotted: s.slotted.Load()} }
+
 // groups sorts n keys into those that can share a script call. It returns nil
 // if all can.
 func (l ledger) groups(n int, key func(int) store.Key) [][]int {
-	if n == 1 || !l.singly && !l.s.slotted.Load() {
+	if n == 1 || !l.singly && !l.slotted {
 		return nil
 	}
 	_, groups := split.Group(n, func(i int) store.Key {
@@ -158,6 +162,7 @@ const migrationPause = 2 * time.Millisecond
 func (l *ledger) narrow(ctx context.Context, err error) error {
 	switch {
 	case errors.Is(err, errCrossSlot):
+		l.slotted = true
 		l.s.slotted.Store(true)
 		return nil
 	case errors.Is(err, errMigrating) && !l.singly:
@@ -174,7 +179,7 @@ func (l *ledger) narrow(ctx context.Context, err error) error {
 }
 
 func (l ledger) run(ctx context.Context, j job) answer {
-	j.alone, j.slotted = j.alone || l.singly, l.s.slotted.Load()
+	j.alone, j.slotted = j.alone || l.singly, l.slotted
 	owner, topology := j.key(0).Owner, l.s.topology
 	for {
 		to := l.s.locate(owner)
