@@ -114,13 +114,14 @@ func (s *service) survivesFailover(c ratelimit.Call, master, replica *redistest.
 
 var failures = map[string]func(*redistest.Server){"killed": (*redistest.Server).Kill, "frozen": (*redistest.Server).Freeze}
 
+var quickFailover = []string{"--cluster-node-timeout", "1000", "--repl-ping-replica-period", "1"}
+
 func TestClusterFailover(t *testing.T) {
 	needsLong(t)
 	for name, fail := range failures {
 		t.Run(name, func(t *testing.T) {
-			quick := []string{"--cluster-node-timeout", "1000", "--repl-ping-replica-period", "1"}
-			cluster := redistest.StartCluster(t, 3, quick...)
-			replica := cluster.AddReplica(cluster.Masters[0], quick...)
+			cluster := redistest.StartCluster(t, 3, quickFailover...)
+			replica := cluster.AddReplica(cluster.Masters[0], quickFailover...)
 			s := newService(t, cluster.Client(), 0)
 			s.survivesFailover(s.userOn(cluster.Masters[0]), cluster.Masters[0], replica, fail)
 			s.loggedOneOutage()

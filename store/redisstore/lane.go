@@ -122,6 +122,12 @@ func (l *lane) submit(ctx context.Context, j *job) {
 	}
 }
 
+func (l *lane) busy() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.flights > 0
+}
+
 // worthAFlight keeps flights of a size, since each costs as much as five decisions.
 func (l *lane) worthAFlight() bool { return 2*len(l.queue) >= l.aboard }
 

@@ -31,7 +31,7 @@ type Options struct {
 type Store struct {
 	layout   layout
 	topology topology
-	lanes    sync.Map // destination -> *lane
+	lanes    sync.Map // server -> *lane
 	chores   chan struct{}
 
 	// slotted is set once it is known that a script's keys must share an owner.
@@ -47,7 +47,8 @@ func New(client redis.UniversalClient, opts *Options) *Store {
 	if opts == nil {
 		opts = &Options{}
 	}
-	s := &Store{layout: newLayout(opts.Prefix), topology: newTopology(client), chores: make(chan struct{}, maxChores)}
+	l := newLayout(opts.Prefix)
+	s := &Store{layout: l, topology: newTopology(client, l), chores: make(chan struct{}, maxChores)}
 	s.slotted.Store(s.topology.sharded())
 	return s
 }
@@ -197,13 +198,13 @@ func (l ledger) run(ctx context.Context, j job) answer {
 }
 
 func (s *Store) lane(to destination) *lane {
-	found, ok := s.lanes.Load(to)
+	if to.detour != nil {
+		return to.detour
+	}
+	found, ok := s.lanes.Load(to.server)
 	if !ok {
 		l := &lane{client: s.topology.client, layout: s.layout, punctual: s.topology.punctual()}
-		if to.detour != nil {
-			l.client = to.detour
-		}
-		found, _ = s.lanes.LoadOrStore(to, l)
+		found, _ = s.lanes.LoadOrStore(to.server, l)
 	}
 	return found.(*lane)
 }

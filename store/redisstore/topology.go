@@ -13,11 +13,11 @@ type topology struct {
 	ring    *redis.Ring // likewise
 }
 
-func newTopology(client redis.UniversalClient) topology {
+func newTopology(client redis.UniversalClient, l layout) topology {
 	t := topology{client: client}
 	switch client := client.(type) {
 	case *redis.ClusterClient:
-		t.cluster = newCluster(client)
+		t.cluster = newCluster(client, l)
 	case *redis.Ring:
 		t.ring = client
 	}
@@ -41,7 +41,7 @@ func (t topology) punctual() bool {
 type destination struct {
 	// server is "" for a single server, and where a cluster client knows no master.
 	server string
-	detour *redis.Client // to use in place of the cluster client, if set
+	detour *lane // to use in place of the server's, if set
 }
 
 func (t topology) locate(key string) destination {
