@@ -62,9 +62,8 @@ func newStuckMap(t *testing.T, cluster *redistest.Cluster, replicas ...*redistes
 func (m *stuckMap) open(server *redistest.Server) []*redis.Client {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	port := server.Addr[strings.LastIndex(server.Addr, ":"):]
 	return slices.DeleteFunc(slices.Clone(m.made), func(c *redis.Client) bool {
-		return !strings.HasSuffix(c.Options().Addr, port) || errors.Is(c.Ping(context.Background()).Err(), redis.ErrClosed)
+		return !strings.HasSuffix(c.Options().Addr, ":"+server.Port) || errors.Is(c.Ping(context.Background()).Err(), redis.ErrClosed)
 	})
 }
 
