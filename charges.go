@@ -7,6 +7,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/guard"
 	"github.com/ratelimit/ratelimit/internal/rules"
+	"github.com/ratelimit/ratelimit/policy"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -24,7 +25,7 @@ type charge struct {
 // charges is the quotas of one decision, in the policy's order.
 type charges []charge
 
-var outagePolicies = [...]guard.Policy{rules.OutageLocal: guard.Local, rules.OutageAllow: guard.Allow, rules.OutageDeny: guard.Deny}
+var outagePolicies = [...]guard.Policy{policy.OutageLocal: guard.Local, policy.OutageAllow: guard.Allow, policy.OutageDeny: guard.Deny}
 
 // charges works out what the rules ask of the caller's counts. An identity that
 // skip reports leaves its rule out; with a nil skip, a missing identity is an error.

@@ -18,7 +18,7 @@ func New(s store.Store, p Policy, opts *Options) (*Limiter, error) {
 		return nil, errors.New("ratelimit: the store is nil")
 	}
 	complete, optsErr := opts.complete()
-	set, policyErr := rules.Compile(rules.From(p), complete.env(s))
+	set, policyErr := rules.Compile(p, complete.env(s))
 	if err := errors.Join(optsErr, policyErr); err != nil {
 		return nil, err
 	}
@@ -53,7 +53,7 @@ func (o *Options) env(s store.Store) rules.Env {
 func (l *Limiter) SetPolicy(p Policy) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	set, err := l.rules.Load().WithPolicy(rules.From(p))
+	set, err := l.rules.Load().WithPolicy(p)
 	if err == nil {
 		l.install(set)
 	}
@@ -79,13 +79,9 @@ func (l *Limiter) install(set *rules.Set) {
 func (l *Limiter) addLimit(name string, quotas []Quota) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.rules.Load().AddLimit(name, rules.CopyQuotas[rules.Quota](quotas))
+	return l.rules.Load().AddLimit(name, quotas)
 }
 
 // Policy returns a copy of the policy in force. It lacks the quotas given to
 // [Limiter.Limit] and the overrides in the store.
-func (l *Limiter) Policy() Policy { return rules.Copy[Quota, Override](l.rules.Load().Policy) }
-
-// Digest returns a short text that is equal for equal policies, to tell which one
-// an instance has loaded.
-func (p Policy) Digest() string { return rules.Digest(rules.From(p)) }
+func (l *Limiter) Policy() Policy { return l.rules.Load().Policy.Clone() }

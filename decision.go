@@ -77,6 +77,25 @@ type Usage struct {
 	Period Period
 	// While Banned, nothing remains and ResetAfter is no sooner than the ban's end.
 	InFlight, Banned bool
+
+	// Soft says that the quota refuses nothing. Used less Limit is then the overage.
+	Soft bool
+	// PeriodStart and PeriodEnd bound the day, week or month that Used is for.
+	PeriodStart, PeriodEnd time.Time
+}
+
+// Alert says that a count's final usage has reached a percentage in Quota.Alerts.
+type Alert struct {
+	Call    Call
+	Usage   Usage
+	Percent int
+}
+
+// Health is what an instance knows of its store.
+type Health struct {
+	Degraded  bool // some server is failing
+	Instances int  // that share the limits, as last counted
+	Unwritten int  // charges and corrections that wait for the store
 }
 
 // Event is a decision or a failure, for Options.Observe. Its Call holds
@@ -99,4 +118,6 @@ type Settlement struct {
 	Estimate, Cost int64
 	// Err says that a cost was invalid, or that the store could not be told.
 	Err error
+	// Quotas lists the quotas of this meter, as the settlement has left them.
+	Quotas []Usage
 }

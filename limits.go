@@ -36,7 +36,7 @@ func (c *caller) unscaledLimit(ctx context.Context, r *rules.Rule) (int64, error
 		if err != nil {
 			return 0, err
 		}
-		switch limit, ok := c.opts.LimitFor(ctx, call, rules.Convert[Outage, Period](r.Given)); {
+		switch limit, ok := c.opts.LimitFor(ctx, call, r.Given); {
 		case !ok:
 		case limit == Closed:
 			return 0, nil
@@ -99,7 +99,7 @@ func (c *caller) anchor(ctx context.Context, r *rules.Rule) (time.Time, error) {
 	if err != nil {
 		return time.Time{}, err
 	}
-	if anchor, ok := c.opts.AnchorFor(ctx, call, rules.Convert[Outage, Period](r.Given)); ok {
+	if anchor, ok := c.opts.AnchorFor(ctx, call, r.Given); ok {
 		return anchor.Round(0), nil // without a monotonic reading, equal anchors compare equal
 	}
 	return r.Charge.Anchor, nil

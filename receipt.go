@@ -58,7 +58,7 @@ func (rc *receipt) correct(ctx context.Context, k amendment) error {
 		m := &rc.meters.list[i]
 		if cost, due, costErr := k.meter(m); due {
 			m.reported = true
-			settled = append(settled, Settlement{rc.meters.call, rc.meters.route, m.name, m.estimate, cost, cmp.Or(costErr, err)})
+			settled = append(settled, Settlement{rc.meters.call, rc.meters.route, m.name, m.estimate, cost, cmp.Or(costErr, err), nil})
 		}
 	}
 	rc.mu.Unlock()

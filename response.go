@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/ratelimit/ratelimit/internal/rules"
+	"github.com/ratelimit/ratelimit/policy"
 )
 
 // respond sets the headers, and writes the response unless the request may go on.
@@ -95,7 +96,7 @@ func ProblemJSON(w http.ResponseWriter, _ *http.Request, d Decision) {
 		if u.DryRun {
 			continue
 		}
-		title := cmp.Or(u.Label, u.Name, rules.Title(u.Route, u.By, u.Window, rules.Period(u.Period)))
+		title := cmp.Or(u.Label, u.Name, rules.Title(u.Route, u.By, u.Window, policy.Period(u.Period)))
 		names = append(names, distinct(title, func(name string) bool { return slices.Contains(names, name) }))
 		if u.Exceeded {
 			problem.Violated = append(problem.Violated, names[len(names)-1])

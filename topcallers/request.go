@@ -11,6 +11,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/ipaddr"
 	"github.com/ratelimit/ratelimit/internal/rules"
+	"github.com/ratelimit/ratelimit/policy"
 )
 
 // request is a decision as it concerns one identity.
@@ -120,7 +121,7 @@ func (t *target) quota() (text string) {
 	case t.window > 0:
 		text = fmt.Sprintf("%d/%s", t.limit, withoutZeros.Replace(t.window.String()))
 	case t.period != 0:
-		text = fmt.Sprintf("%d/%v", t.limit, rules.Period(t.period))
+		text = fmt.Sprintf("%d/%v", t.limit, policy.Period(t.period))
 	case t.inFlight:
 		text = fmt.Sprintf("%d in flight", t.limit)
 	default:

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/terminal"
 	"github.com/ratelimit/ratelimit/internal/policytext"
 	"github.com/ratelimit/ratelimit/internal/rules"
-	"github.com/ratelimit/ratelimit/internal/terminal"
 )
 
 func (in *invocation) check(context.Context) error {
@@ -24,7 +24,7 @@ func (in *invocation) check(context.Context) error {
 		if in.meters == nil {
 			env.Meters = slices.Collect(maps.Keys(used.Meters))
 		}
-		if _, err := rules.Compile(rules.From(p), env); err != nil {
+		if _, err := rules.Compile(p, env); err != nil {
 			return in.doc.Locate(err)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/route"
 	"github.com/ratelimit/ratelimit/internal/rules"
+	"github.com/ratelimit/ratelimit/policy"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -154,9 +155,9 @@ func inDefault(r *rules.Rule) bool { return r != nil && r.Place.Section == rules
 func (c *comparison) count(name string, before, after *rules.Match, a, b *rules.Rule) string {
 	same := a != nil && before.Key(a) == after.Key(b)
 	switch {
-	case b.Kind == rules.Never || b.Limit == rules.Unlimited && len(b.Plans) == 0:
+	case b.Kind == rules.Never || b.Limit == policy.Unlimited && len(b.Plans) == 0:
 		return ""
-	case same && a.Limit == rules.Unlimited && len(a.Plans) == 0: // nothing was counted
+	case same && a.Limit == policy.Unlimited && len(a.Plans) == 0: // nothing was counted
 		return countRestarts
 	case !same && c.inUse[after.Key(b)]:
 		return countMoves
@@ -171,7 +172,7 @@ func (c *comparison) count(name string, before, after *rules.Match, a, b *rules.
 }
 
 func (c *comparison) overrides() {
-	both := map[string][2]*rules.Override{}
+	both := map[string][2]*policy.Override{}
 	for i, set := range []*rules.Set{c.before, c.after} {
 		for _, o := range set.Policy.Overrides {
 			id, _ := rules.OverrideID(o.By, o.Key, 128) // the policy has been checked

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/ratelimit/ratelimit/internal/rules"
+	"github.com/ratelimit/ratelimit/policy"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -26,7 +27,7 @@ func (in *invocation) explain(context.Context) error {
 		}
 		// Entries can stack, and a count that they share is charged once.
 		if q := describe(&m, r, in.call.Plan); !charged[m.Key(r)] {
-			quotas, charged[m.Key(r)], hasPlans = append(quotas, q), q.Limit != rules.Unlimited, hasPlans || len(r.Plans) > 0
+			quotas, charged[m.Key(r)], hasPlans = append(quotas, q), q.Limit != policy.Unlimited, hasPlans || len(r.Plans) > 0
 		}
 	}
 

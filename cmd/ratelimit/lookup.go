@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/terminal"
 	"github.com/ratelimit/ratelimit/internal/rules"
-	"github.com/ratelimit/ratelimit/internal/terminal"
 	"github.com/ratelimit/ratelimit/store"
 )
 

@@ -18,8 +18,8 @@ import (
 
 	"github.com/redis/go-redis/v9/logging"
 
-	"github.com/ratelimit/ratelimit/internal/replay"
-	"github.com/ratelimit/ratelimit/internal/terminal"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/replay"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/terminal"
 )
 
 const help = `Usage: ratelimit COMMAND [flags]

@@ -6,8 +6,9 @@ import (
 	"math"
 	"time"
 
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/terminal"
 	"github.com/ratelimit/ratelimit/internal/rules"
-	"github.com/ratelimit/ratelimit/internal/terminal"
+	"github.com/ratelimit/ratelimit/policy"
 )
 
 // override is an Override as the command prints it.
@@ -23,7 +24,7 @@ type override struct {
 	Source string    `json:"source"` // "store" or "policy"
 }
 
-func showOverride(o rules.Override, source string) override {
+func showOverride(o policy.Override, source string) override {
 	return override{cmp.Or(o.By, rules.ByUser), o.Key, o.Block, o.Exempt, o.Plan, o.Factor, o.Until.UTC(), o.Note, source}
 }
 

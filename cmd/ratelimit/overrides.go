@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/terminal"
 	"github.com/ratelimit/ratelimit/internal/policytext"
 	"github.com/ratelimit/ratelimit/internal/rules"
-	"github.com/ratelimit/ratelimit/internal/terminal"
 )
 
 func (in *invocation) block(ctx context.Context) error {

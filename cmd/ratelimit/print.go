@@ -7,7 +7,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/ratelimit/ratelimit/internal/terminal"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/terminal"
 )
 
 func (in *invocation) printJSON(value any) error {

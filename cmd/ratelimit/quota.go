@@ -9,9 +9,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/terminal"
 	"github.com/ratelimit/ratelimit/internal/route"
 	"github.com/ratelimit/ratelimit/internal/rules"
-	"github.com/ratelimit/ratelimit/internal/terminal"
+	"github.com/ratelimit/ratelimit/policy"
 )
 
 // quota is a rule as the command prints it.
@@ -38,7 +39,7 @@ type quota struct {
 	rule *rules.Rule
 }
 
-var outageNames = map[rules.Outage]string{rules.OutageLocal: "local", rules.OutageAllow: "allow", rules.OutageDeny: "deny"}
+var outageNames = map[policy.Outage]string{policy.OutageLocal: "local", policy.OutageAllow: "allow", policy.OutageDeny: "deny"}
 
 // describe returns one of m.Rules, with the limit that a plan has under it.
 func describe(m *rules.Match, r *rules.Rule, plan string) *quota {
@@ -61,11 +62,11 @@ func planLimit(r *rules.Rule, plan string) int64 {
 
 // enforcedEntry returns the entry that lists a rule, unless it has none or that entry is all dry run.
 func enforcedEntry(set *rules.Set, r *rules.Rule) (string, bool) {
-	enforced := slices.ContainsFunc(set.Policy.Routes[r.Place.Route], func(q rules.Quota) bool { return !q.DryRun })
+	enforced := slices.ContainsFunc(set.Policy.Routes[r.Place.Route], func(q policy.Quota) bool { return !q.DryRun })
 	return route.Tidy(r.Place.Route), enforced && r.Place.Section == rules.InRoutes
 }
 
-func periodName(p rules.Period) string {
+func periodName(p policy.Period) string {
 	if p == 0 {
 		return ""
 	}
@@ -73,7 +74,7 @@ func periodName(p rules.Period) string {
 }
 
 // span names a window, or the period that stands in its place.
-func span(window time.Duration, period rules.Period) string {
+func span(window time.Duration, period policy.Period) string {
 	if period != 0 {
 		return "calendar " + period.String()
 	}
@@ -120,7 +121,7 @@ func (q *quota) String() string {
 }
 
 func limitText(limit int64) string {
-	if limit == rules.Unlimited {
+	if limit == policy.Unlimited {
 		return "unlimited"
 	}
 	return strconv.FormatInt(limit, 10)

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/rules"
-	"github.com/ratelimit/ratelimit/internal/terminal"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/terminal"
+	"github.com/ratelimit/ratelimit/policy"
 )
 
 // row is the usage of one count, and whose that is.
@@ -57,7 +57,7 @@ func (in *invocation) printReport(r *report) error {
 		for _, u := range r.rows {
 			list = append(list, countJSON{
 				u.Route, u.Name, u.By, u.Window.Seconds(), u.Used, u.Limit, u.Remaining, u.ResetAfter.Seconds(), u.DryRun,
-				u.whose.String(), u.Label, periodName(rules.Period(u.Period)), u.InFlight, u.Banned,
+				u.whose.String(), u.Label, periodName(policy.Period(u.Period)), u.InFlight, u.Banned,
 			})
 		}
 		return in.printJSON(struct {
@@ -103,7 +103,7 @@ func routeLabel(u ratelimit.Usage) string {
 }
 
 func quotaLabel(u ratelimit.Usage) string {
-	label := fmt.Sprintf("%s per %s", u.By, span(u.Window, rules.Period(u.Period)))
+	label := fmt.Sprintf("%s per %s", u.By, span(u.Window, policy.Period(u.Period)))
 	if u.InFlight {
 		label = u.By + " in flight"
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/rules"
+	"github.com/ratelimit/ratelimit/policy"
 )
 
 // effect says whether a change refuses requests that passed, admits some that did not, or both.
@@ -41,22 +42,22 @@ func effectOf(before, after *quota) (e effect) {
 }
 
 func (q *quota) refuses() bool {
-	return q != nil && !q.DryRun && (q.Limit != rules.Unlimited || len(q.Plans) > 0)
+	return q != nil && !q.DryRun && (q.Limit != policy.Unlimited || len(q.Plans) > 0)
 }
 
 // implies reports whether a caller who keeps to a's limit also keeps to b's. It
 // takes a calendar period for a window of its usual length.
 func implies(a, b *rules.Rule, plan string) bool {
 	requests := func(r *rules.Rule) float64 {
-		if limit := planLimit(r, plan); limit != rules.Unlimited && r.Meter == "" {
+		if limit := planLimit(r, plan); limit != policy.Unlimited && r.Meter == "" {
 			return float64(limit / r.Cost)
-		} else if limit != rules.Unlimited {
+		} else if limit != policy.Unlimited {
 			return float64(limit)
 		}
 		return math.Inf(1)
 	}
 	length := func(r *rules.Rule) float64 {
-		days := map[rules.Period]int{rules.Daily: 1, rules.Weekly: 7, rules.Monthly: 30}[r.Period]
+		days := map[policy.Period]int{policy.Daily: 1, policy.Weekly: 7, policy.Monthly: 30}[r.Period]
 		return float64(max(1, r.Window, time.Duration(days)*24*time.Hour))
 	}
 	return requests(a)*math.Ceil(length(b)/length(a)) <= requests(b)

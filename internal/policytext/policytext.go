@@ -59,7 +59,7 @@ func Parse(path string, data []byte, env rules.Env) (*Document, error) {
 		return nil, errors.Join(f.errs...)
 	}
 	var err error
-	if d.Set, err = rules.Compile(rules.From(d.Policy), env); err != nil {
+	if d.Set, err = rules.Compile(d.Policy, env); err != nil {
 		return nil, d.Locate(err)
 	}
 	return d, nil

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/route"
+	"github.com/ratelimit/ratelimit/policy"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -57,7 +58,7 @@ func (r *Rule) mistakes(env Env) (f findings) {
 	}
 	f.check(!r.CountDenied || r.By == ByUser || r.By == ByIP,
 		"CountDenied needs By user or ip, not %.200q: one caller could keep all the others out", r.By)
-	f.check(r.Outage.valid(), "Outage %d is not OutageLocal, OutageAllow or OutageDeny", r.Outage)
+	f.check(validOutage(r.Outage), "Outage %d is not OutageLocal, OutageAllow or OutageDeny", r.Outage)
 	if r.Ban != 0 {
 		f.check(wholeMillis(r.Ban, time.Millisecond, store.MaxWindow), "Ban %v is not whole milliseconds from 1ms to 366 days", r.Ban)
 		f.check(r.By != ByAll, `Ban with By "all" would let one caller lock everybody out; remove Ban, or count by user or ip`)
@@ -76,7 +77,7 @@ func (r *Rule) checkKind(f *findings, env Env) {
 	f.check(r.Given.Lease == 0 || r.InFlight, "Lease needs InFlight; set that, or remove Lease")
 	switch r.Kind {
 	case Never: // a quota that is never counted needs no window
-		f.check(r.Limit == Unlimited && len(r.Plans) == 0 && !env.LimitFor,
+		f.check(r.Limit == policy.Unlimited && len(r.Plans) == 0 && !env.LimitFor,
 			"Window 0s is not whole milliseconds from 1ms to 366 days; set one of Window, Period and InFlight")
 	case Sliding:
 		f.check(wholeMillis(r.Window, time.Millisecond, store.MaxWindow), "Window %v is not whole milliseconds from 1ms to 366 days", r.Window)
@@ -123,6 +124,6 @@ func (r *Rule) disagreements(other *Rule) (found findings) {
 func ValidCost(cost int64) bool { return cost >= 0 && cost <= store.MaxUnits }
 
 // ValidLimit reports whether a caller can have this limit.
-func ValidLimit(limit int64) bool { return limit == Unlimited || ValidCost(limit) }
+func ValidLimit(limit int64) bool { return limit == policy.Unlimited || ValidCost(limit) }
 
-func (o Outage) valid() bool { return o >= 0 && o <= OutageDeny }
+func validOutage(o policy.Outage) bool { return o >= 0 && o <= policy.OutageDeny }

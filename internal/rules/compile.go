@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/route"
+	"github.com/ratelimit/ratelimit/policy"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -30,16 +31,17 @@ func (c *compiler) fail(place Place, format string, args ...any) {
 	c.errs = append(c.errs, &Mistake{Place: place, Cause: fmt.Sprintf(format, args...)})
 }
 
-// Compile checks a policy, and reports all its mistakes together. The Set keeps p.
-func Compile(p Policy, env Env) (*Set, error) { return compile(p, new(limits), env) }
+// Compile checks a policy, and reports all its mistakes together. The Set keeps a copy of p.
+func Compile(p policy.Policy, env Env) (*Set, error) { return compile(p, new(limits), env) }
 
 // WithPolicy is like [Compile], but keeps the quotas given to Limit.
-func (s *Set) WithPolicy(p Policy) (*Set, error) { return compile(p, s.limits, s.env) }
+func (s *Set) WithPolicy(p policy.Policy) (*Set, error) { return compile(p, s.limits, s.env) }
 
-func compile(p Policy, given *limits, env Env) (*Set, error) {
+func compile(p policy.Policy, given *limits, env Env) (*Set, error) {
+	p = p.Clone()
 	s := &Set{Policy: p, env: env, table: new(route.Table), limits: given}
 	c := newCompiler(s)
-	if !p.Outage.valid() {
+	if !validOutage(p.Outage) {
 		c.fail(Place{Section: InOutage}, "%d is not OutageLocal, OutageAllow or OutageDeny", p.Outage)
 	}
 	s.allRoutes = c.share(c.rules(p.AllRoutes, Place{Section: InAllRoutes}, AllRoutes))
@@ -70,13 +72,13 @@ func compile(p Policy, given *limits, env Env) (*Set, error) {
 // AddLimit makes a route given to Limit known. A name can be given again with the
 // same quotas or none, to share its counts among handlers. Calls of AddLimit and
 // WithPolicy must not overlap.
-func (s *Set) AddLimit(name string, quotas []Quota) error {
+func (s *Set) AddLimit(name string, quotas []policy.Quota) error {
 	c, place := newCompiler(s), Place{Section: InLimit, Route: name}
 	if err := route.CheckName(name); err != nil {
 		return &Mistake{place, err.Error()}
 	}
 	if rules := s.limits.get(name); len(rules) > 0 {
-		same := slices.EqualFunc(rules, quotas, func(r *Rule, q Quota) bool { return reflect.DeepEqual(r.Given, q) })
+		same := slices.EqualFunc(rules, quotas, func(r *Rule, q policy.Quota) bool { return reflect.DeepEqual(r.Given, q) })
 		if !same && len(quotas) > 0 {
 			return &Mistake{place, "the name was given before, with other quotas"}
 		}
@@ -91,13 +93,13 @@ func (s *Set) AddLimit(name string, quotas []Quota) error {
 	return errors.Join(c.errs...)
 }
 
-func (c *compiler) addRoute(name string, quotas []Quota) *route.Entry {
+func (c *compiler) addRoute(name string, quotas []policy.Quota) *route.Entry {
 	place := Place{Section: InRoutes, Route: name}
 	if len(quotas) == 0 {
 		c.fail(place, "the entry has no quotas; to lift all limits, list the route in Exempt")
 	}
 	kind, rules := route.Enforced, c.share(c.rules(quotas, place, route.Canonical(name)))
-	if len(quotas) > 0 && !slices.ContainsFunc(quotas, func(q Quota) bool { return !q.DryRun }) {
+	if len(quotas) > 0 && !slices.ContainsFunc(quotas, func(q policy.Quota) bool { return !q.DryRun }) {
 		kind = route.DryRun
 	}
 	for _, r := range rules {
@@ -125,7 +127,7 @@ func (c *compiler) addEntry(place Place, kind route.Kind, rules []*Rule) *route.
 }
 
 // rules compiles a list of quotas, and checks each of them alone.
-func (c *compiler) rules(quotas []Quota, place Place, routeName string) []*Rule {
+func (c *compiler) rules(quotas []policy.Quota, place Place, routeName string) []*Rule {
 	if len(quotas) > store.MaxCharges {
 		c.fail(place, "%d quotas are more than the %d that a decision can have", len(quotas), store.MaxCharges)
 		return nil
@@ -133,7 +135,7 @@ func (c *compiler) rules(quotas []Quota, place Place, routeName string) []*Rule 
 	rules := make([]*Rule, len(quotas))
 	for i, q := range quotas {
 		place.Quota = i + 1
-		rules[i] = newRule(q, place, routeName)
+		rules[i] = newRule(q.Clone(), place, routeName)
 		for _, mistake := range rules[i].mistakes(c.set.env) {
 			c.fail(place, "%s", mistake)
 		}
@@ -223,7 +225,7 @@ func (c *compiler) checkTrial(e *route.Entry) {
 	}
 }
 
-func (c *compiler) addOverrides(overrides []Override) {
+func (c *compiler) addOverrides(overrides []policy.Override) {
 	if len(overrides) > store.MaxOverrides {
 		c.fail(Place{Section: InOverrides}, "%d overrides are more than the 10,000 that a policy can have", len(overrides))
 		return

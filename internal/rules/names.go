@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/ratelimit/ratelimit/policy"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -45,7 +46,7 @@ func shorten(text string, size int) string {
 }
 
 // Title is the name in the IETF headers of a quota without a Label or a Name.
-func Title(route, by string, window time.Duration, period Period) string {
+func Title(route, by string, window time.Duration, period policy.Period) string {
 	span := "in-flight"
 	if window > 0 {
 		span = strconv.FormatFloat(window.Seconds(), 'f', -1, 64) + "s"

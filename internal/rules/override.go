@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/ipaddr"
+	"github.com/ratelimit/ratelimit/policy"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -26,7 +27,7 @@ const (
 
 // CheckedOverride is an Override that is ready to be looked up.
 type CheckedOverride struct {
-	Override
+	policy.Override
 	// Ends is Until on this instance's clock.
 	Ends time.Time
 
@@ -42,7 +43,7 @@ type target struct {
 }
 
 // CheckOverride returns an error that names what is wrong with o, if anything is.
-func CheckOverride(o Override, env Env) (*CheckedOverride, error) {
+func CheckOverride(o policy.Override, env Env) (*CheckedOverride, error) {
 	t, err := newTarget(o.By, o.Key, env.IPv6Prefix)
 	if err != nil {
 		return nil, err
@@ -145,7 +146,7 @@ func DecodeOverride(stored store.Override, now time.Time) (*CheckedOverride, err
 	}
 	// The ID has the network that a bare IPv6 address meant to whoever set the override.
 	_, key, _ := strings.Cut(stored.ID, "=")
-	o, err := CheckOverride(Override{
+	o, err := CheckOverride(policy.Override{
 		By: fields.Get("by"), Key: key, Block: fields.Has("block"), Exempt: fields.Has("exempt"),
 		Plan: fields.Get("plan"), Factor: factor, Until: until, Note: fields.Get("note"),
 	}, Standalone())

@@ -2,11 +2,10 @@ package rules
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strconv"
-	"time"
 
+	"github.com/ratelimit/ratelimit/policy"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -21,13 +20,11 @@ const (
 	InFlight             // each charge leaves the count when its work ends
 )
 
-const defaultLease = 30 * time.Second
-
 // Rule is a Quota with its defaults filled in and its names worked out. It never changes.
 type Rule struct {
-	Quota
+	policy.Quota
 	Kind  Kind
-	Given Quota // as it was written; the application's callbacks get it, so it shares no memory with Quota
+	Given policy.Quota // as it was written; the application's callbacks get it, so it shares no memory with Quota
 	Place Place
 
 	// Charge is what the rule asks of a store, less what depends on the caller.
@@ -43,13 +40,11 @@ type Rule struct {
 	trialCount string
 }
 
-var periodKinds = map[Period]store.Kind{Daily: store.Daily, Weekly: store.Weekly, Monthly: store.Monthly}
+var periodKinds = map[policy.Period]store.Kind{policy.Daily: store.Daily, policy.Weekly: store.Weekly, policy.Monthly: store.Monthly}
 
-func newRule(q Quota, place Place, route string) *Rule {
-	r := &Rule{Quota: q, Given: q, Place: place, route: route}
-	r.By, r.Cost = cmp.Or(q.By, ByUser), cmp.Or(q.Cost, 1)
-	r.Plans, r.Statuses = maps.Clone(q.Plans), slices.Compact(slices.Sorted(slices.Values(q.Statuses)))
-	if q.Limit == Closed {
+func newRule(q policy.Quota, place Place, route string) *Rule {
+	r := &Rule{Quota: q.WithDefaults(), Given: q, Place: place, route: route}
+	if q.Limit == policy.Closed {
 		r.Limit = 0
 	}
 	// With Statuses a ban starts when a request ends, not when one is refused.
@@ -59,10 +54,8 @@ func newRule(q Quota, place Place, route string) *Rule {
 		r.Kind, r.Charge.Key.Window = Sliding, q.Window
 	case q.Period != 0:
 		r.Kind, r.Charge.Key.Kind = Calendar, periodKinds[q.Period]
-		r.Zone = cmp.Or(q.Zone, "UTC")
 	case q.InFlight:
 		r.Kind, r.Charge.Key.Kind = InFlight, store.InFlight
-		r.Lease = cmp.Or(q.Lease, defaultLease)
 		r.Charge.Lease = r.Lease
 	}
 

@@ -9,16 +9,17 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/internal/rules"
+	"github.com/ratelimit/ratelimit/policy"
 	"github.com/ratelimit/ratelimit/store"
 )
 
 // The keys are part of the stored format: never change them.
 func TestTheKeysOfEachKindOfCount(t *testing.T) {
-	list := []rules.Quota{
+	list := []policy.Quota{
 		{Limit: 1, Window: time.Second}, {Limit: 1, Window: time.Second, DryRun: true},
-		{Limit: 1, Period: rules.Monthly, By: "org"}, {Limit: 1, InFlight: true, By: "ip"},
+		{Limit: 1, Period: policy.Monthly, By: "org"}, {Limit: 1, InFlight: true, By: "ip"},
 	}
-	set, err := rules.Compile(rules.Policy{Default: append(list, rules.Quota{Limit: 1, Period: rules.Daily, Name: "n"}), AllRoutes: list[:2]}, rules.Standalone())
+	set, err := rules.Compile(policy.Policy{Default: append(list, policy.Quota{Limit: 1, Period: policy.Daily, Name: "n"}), AllRoutes: list[:2]}, rules.Standalone())
 	require.NoError(t, err)
 	m, known := set.ForCall("sms", true)
 	require.True(t, known)
@@ -42,7 +43,7 @@ func TestTheKeysOfEachKindOfCount(t *testing.T) {
 // The record is part of the stored format: never change it.
 func TestAStoredOverride(t *testing.T) {
 	now := time.Date(2027, time.January, 1, 0, 0, 0, 0, time.UTC)
-	o := rules.Override{By: "ip", Key: "2001:DB8::1", Factor: 1.5, Until: now.Add(time.Hour), Note: "a&b"}
+	o := policy.Override{By: "ip", Key: "2001:DB8::1", Factor: 1.5, Until: now.Add(time.Hour), Note: "a&b"}
 	env := rules.Standalone()
 	env.IPv6Prefix = 56
 	checked, err := rules.CheckOverride(o, env)
@@ -63,7 +64,7 @@ func TestTheLongestNetworkWinsAndThenTheStore(t *testing.T) {
 	index := func(source string, networks ...string) *rules.Overrides {
 		var list []*rules.CheckedOverride
 		for _, network := range networks {
-			o, err := rules.CheckOverride(rules.Override{By: "ip", Key: network, Block: true, Note: source}, rules.Standalone())
+			o, err := rules.CheckOverride(policy.Override{By: "ip", Key: network, Block: true, Note: source}, rules.Standalone())
 			require.NoError(t, err)
 			list = append(list, o)
 		}
@@ -81,12 +82,12 @@ func TestTheLongestNetworkWinsAndThenTheStore(t *testing.T) {
 }
 
 func TestALimitThatIsRefusedLeavesNothingBehind(t *testing.T) {
-	set, err := rules.Compile(rules.Policy{}, rules.Standalone())
+	set, err := rules.Compile(policy.Policy{}, rules.Standalone())
 	require.NoError(t, err)
-	shared := rules.Quota{Limit: 1, Window: time.Second, Name: "n"}
-	require.Error(t, set.AddLimit("a", []rules.Quota{shared, {}}))
+	shared := policy.Quota{Limit: 1, Window: time.Second, Name: "n"}
+	require.Error(t, set.AddLimit("a", []policy.Quota{shared, {}}))
 	_, known := set.ForCall("a", false)
 	assert.False(t, known)
 	shared.DryRun = true
-	assert.NoError(t, set.AddLimit("b", []rules.Quota{shared}))
+	assert.NoError(t, set.AddLimit("b", []policy.Quota{shared}))
 }

@@ -7,13 +7,14 @@ import (
 	"sync"
 
 	"github.com/ratelimit/ratelimit/internal/route"
+	"github.com/ratelimit/ratelimit/policy"
 	"github.com/ratelimit/ratelimit/store"
 )
 
 // Set is a compiled policy, so requests only look things up. It is safe for
 // concurrent use, and changes only by [Set.AddLimit].
 type Set struct {
-	Policy    Policy
+	Policy    policy.Policy
 	Overrides *Overrides
 	Warnings  []*Mistake // entries that load, but are unlikely ever to match
 
@@ -145,4 +146,6 @@ func (m *Match) RouteOf(r *Rule) string {
 }
 
 // Outage returns the outage policy of one of m.Rules.
-func (m *Match) Outage(r *Rule) Outage { return cmp.Or(r.Outage, m.Set.Policy.Outage, OutageLocal) }
+func (m *Match) Outage(r *Rule) policy.Outage {
+	return cmp.Or(r.Outage, m.Set.Policy.Outage, policy.OutageLocal)
+}

@@ -3,7 +3,7 @@ package replay
 import (
 	"context"
 
-	"github.com/ratelimit/ratelimit/internal/accesslog"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
 )
 
 // A batch is full at this many requests, or this many bytes of their text.

@@ -4,7 +4,7 @@ import (
 	"crypto/sha256"
 	"net/netip"
 
-	"github.com/ratelimit/ratelimit/internal/accesslog"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
 	"github.com/ratelimit/ratelimit/internal/ipaddr"
 	"github.com/ratelimit/ratelimit/internal/rules"
 )

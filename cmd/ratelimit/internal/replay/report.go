@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/accesslog"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
 	"github.com/ratelimit/ratelimit/internal/rules"
 )
 

@@ -11,8 +11,8 @@ import (
 	"io"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/accesslog"
-	"github.com/ratelimit/ratelimit/internal/terminal"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/terminal"
 	"github.com/ratelimit/ratelimit/policyfile"
 )
 

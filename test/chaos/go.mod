@@ -1,4 +1,4 @@
-module github.com/ratelimit/ratelimit/chaos
+module github.com/ratelimit/ratelimit/test/chaos
 
 go 1.26.0
 
@@ -19,4 +19,4 @@ require (
 	golang.org/x/sys v0.50.0 // indirect
 )
 
-replace github.com/ratelimit/ratelimit => ../
+replace github.com/ratelimit/ratelimit => ../../

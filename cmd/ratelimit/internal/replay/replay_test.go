@@ -16,8 +16,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/accesslog"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
 	"github.com/ratelimit/ratelimit/internal/rules"
+	"github.com/ratelimit/ratelimit/policy"
 )
 
 var noon = time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
@@ -145,7 +146,7 @@ func TestWhoIsOneCaller(t *testing.T) {
 }
 
 func slidingRule(window time.Duration) *rules.Rule {
-	return &rules.Rule{Kind: rules.Sliding, Quota: rules.Quota{Window: window, Cost: 1}}
+	return &rules.Rule{Kind: rules.Sliding, Quota: policy.Quota{Window: window, Cost: 1}}
 }
 
 func TestDemandAgreesWithAPlainCount(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/accesslog"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
 	"github.com/ratelimit/ratelimit/internal/policytext"
 	"github.com/ratelimit/ratelimit/internal/route"
 )

@@ -1,4 +1,4 @@
-module github.com/ratelimit/ratelimit/integration
+module github.com/ratelimit/ratelimit/test/integration
 
 go 1.26.0
 
@@ -61,8 +61,8 @@ require (
 )
 
 replace (
-	github.com/ratelimit/ratelimit => ../
-	github.com/ratelimit/ratelimit/router/echolimit => ../router/echolimit
-	github.com/ratelimit/ratelimit/router/ginlimit => ../router/ginlimit
-	github.com/ratelimit/ratelimit/router/grpclimit => ../router/grpclimit
+	github.com/ratelimit/ratelimit => ../../
+	github.com/ratelimit/ratelimit/router/echolimit => ../../router/echolimit
+	github.com/ratelimit/ratelimit/router/ginlimit => ../../router/ginlimit
+	github.com/ratelimit/ratelimit/router/grpclimit => ../../router/grpclimit
 )

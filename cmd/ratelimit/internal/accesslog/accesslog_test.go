@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ratelimit/ratelimit/internal/accesslog"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
 )
 
 const (

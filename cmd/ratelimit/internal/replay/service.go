@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/accesslog"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
 	"github.com/ratelimit/ratelimit/internal/policytext"
 	"github.com/ratelimit/ratelimit/store/memstore"
 )

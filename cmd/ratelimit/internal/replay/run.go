@@ -4,9 +4,10 @@ import (
 	"net/http"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/accesslog"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
 	"github.com/ratelimit/ratelimit/internal/route"
 	"github.com/ratelimit/ratelimit/internal/rules"
+	"github.com/ratelimit/ratelimit/policy"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -61,7 +62,7 @@ func newRun(p ratelimit.Policy, ipv6Prefix int) (*run, error) {
 	if r.service, err = newService(p, ipv6Prefix); err != nil {
 		return nil, err
 	}
-	r.set, err = rules.Compile(rules.From(p), rules.Standalone())
+	r.set, err = rules.Compile(p, rules.Standalone())
 	return r, err
 }
 
@@ -145,7 +146,7 @@ func exceeded(d *ratelimit.Decision, m *rules.Match, rule *rules.Rule) *ratelimi
 	for i := range d.Quotas {
 		u := &d.Quotas[i]
 		if u.Exceeded && u.Route == m.RouteOf(rule) && u.Name == rule.Name && u.By == rule.By &&
-			u.Window == rule.Window && rules.Period(u.Period) == rule.Period && u.DryRun == rule.DryRun {
+			u.Window == rule.Window && policy.Period(u.Period) == rule.Period && u.DryRun == rule.DryRun {
 			return u
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/terminal"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/terminal"
 )
 
 func (r *report) printJSON(w io.Writer) error {

@@ -1,4 +1,4 @@
-module github.com/ratelimit/ratelimit/bench
+module github.com/ratelimit/ratelimit/test/bench
 
 go 1.26.0
 
@@ -30,4 +30,4 @@ require (
 	golang.org/x/text v0.28.0 // indirect
 )
 
-replace github.com/ratelimit/ratelimit => ../
+replace github.com/ratelimit/ratelimit => ../../
