@@ -15,12 +15,12 @@ const (
 // ErrTooManyOverrides is wrapped by the error for an override past [MaxOverrides].
 var ErrTooManyOverrides = errors.New("the store holds 10,000 overrides already")
 
-// OverrideKeeper is implemented by a store that keeps overrides for all of a
+// Overrides is the part of a [Store] that keeps overrides for all of a
 // service's instances. The rules of [Store] hold for its methods too. Of two
 // changes made at once, neither is lost.
 //
-// A [Sharded] store keeps them on the server of the zero [Owner].
-type OverrideKeeper interface {
+// They are kept in the [Place] of the zero [Owner].
+type Overrides interface {
 	// SetOverride adds an override, or replaces the one with its ID. It refuses one
 	// past [MaxOverrideSize] or [MaxOverrides].
 	SetOverride(context.Context, Override) error

@@ -2,10 +2,7 @@ package store
 
 import "time"
 
-// Calendar reports whether counts of this kind empty at the end of a period.
-func (k Kind) Calendar() bool { return k == Daily || k == Weekly || k == Monthly }
-
-// Period returns the day, week or month that holds t, for a calendar kind.
+// Period returns the day, week or month that holds t, for a calendar kind other than Lifetime.
 //
 // One period starts at anchor, and the others repeat it, before and after, by the
 // wall clock of its location. So the zero anchor gives the periods of UTC, with
