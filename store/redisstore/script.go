@@ -2,30 +2,24 @@ package redisstore
 
 import (
 	"embed"
-	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
 
-//go:embed *.lua
+//go:embed lua/*.lua
 var luaFiles embed.FS
 
-// A script is Lua files joined in order. Each file may use what earlier ones define.
-var (
-	// mainScript makes decisions that have only sliding counts and no ban, and all
-	// changes. It returns as soon as nothing is left, and so seldom reaches its later files.
-	mainScript = newScript("format quick discount read log refusal take refund calendar inflight ban kinds adjust")
-	// mixedScript makes all other decisions.
-	mixedScript     = newScript("format read log refusal calendar inflight ban kinds mixed")
-	overridesScript = newScript("read overrides")
-)
+// countsScript makes every decision and change.
+var countsScript = newScript("read", "log")
 
+// A script is Lua files joined in order. Each file may use what earlier ones define.
 type script struct{ source, sha string }
 
-func newScript(files string) *script {
+// newScript joins the named files of lua/, after struct.lua and clock.lua.
+func newScript(files ...string) *script {
 	var source []byte
-	for name := range strings.FieldsSeq("struct clock " + files) {
-		text, err := luaFiles.ReadFile(name + ".lua")
+	for _, name := range append([]string{"struct", "clock"}, files...) {
+		text, err := luaFiles.ReadFile("lua/" + name + ".lua")
 		if err != nil {
 			panic(err)
 		}
