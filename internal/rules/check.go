@@ -19,13 +19,12 @@ type Env struct {
 	AnyNames     bool     // accept all names
 	LimitFor     bool     // Options.LimitFor is set
 	IPv6Prefix   int
-	Store        store.Abilities
 }
 
 // Standalone is the Env of a tool that has only the policy. It accepts whatever
 // some application could provide.
 func Standalone() Env {
-	return Env{AnyNames: true, IPv6Prefix: 64, Store: store.Abilities{Calendar: true, InFlight: true, Ban: true}}
+	return Env{AnyNames: true, IPv6Prefix: 64}
 }
 
 func (e Env) knowsBy(by string) bool { return e.AnyNames || Builtin(by) || slices.Contains(e.Keys, by) }
@@ -62,12 +61,9 @@ func (r *Rule) mistakes(env Env) (f findings) {
 	if r.Ban != 0 {
 		f.check(wholeMillis(r.Ban, time.Millisecond, store.MaxWindow), "Ban %v is not whole milliseconds from 1ms to 366 days", r.Ban)
 		f.check(r.By != ByAll, `Ban with By "all" would let one caller lock everybody out; remove Ban, or count by user or ip`)
-		f.check(env.Store.Ban, "Ban: "+cannotKeep, "bans")
 	}
 	return f
 }
-
-const cannotKeep = "the store does not declare that it keeps %s; use redisstore or memstore, or implement store.Capable"
 
 // checkKind checks the fields that say how the count empties, and their combinations with others.
 func (r *Rule) checkKind(f *findings, env Env) {
@@ -84,7 +80,6 @@ func (r *Rule) checkKind(f *findings, env Env) {
 	case Calendar:
 		f.check(r.Charge.Key.Kind.Calendar(), "Period %d is not Daily, Weekly or Monthly", r.Period)
 		f.check(!r.CountDenied, "CountDenied has no meaning with a Period, which ends whatever callers do; remove it, or use Ban")
-		f.check(env.Store.Calendar, "Period: "+cannotKeep, "calendar counts")
 	case InFlight:
 		f.check(wholeMillis(r.Lease, time.Second, 24*time.Hour), "Lease %v is not whole milliseconds from 1s to 24h", r.Lease)
 		f.check(r.Limit <= store.MaxSlots, "Limit %d is above 1,000, the most for InFlight; lower it", r.Limit)
@@ -96,7 +91,6 @@ func (r *Rule) checkKind(f *findings, env Env) {
 		f.check(len(r.Statuses) == 0, meaningless, "Statuses")
 		f.check(!r.CountDenied, meaningless, "CountDenied")
 		f.check(r.Ban == 0, meaningless, "Ban")
-		f.check(env.Store.InFlight, "InFlight: "+cannotKeep, "in-flight counts")
 	}
 }
 

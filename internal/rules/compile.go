@@ -66,6 +66,7 @@ func compile(p policy.Policy, given *limits, env Env) (*Set, error) {
 	}
 	c.addOverrides(p.Overrides)
 	s.named = c.named
+	s.linkBans()
 	return s, errors.Join(c.errs...)
 }
 
@@ -89,6 +90,7 @@ func (s *Set) AddLimit(name string, quotas []policy.Quota) error {
 	if c.checkLimit(name, rules); len(c.errs) == 0 {
 		s.limits.byName.Store(name, rules)
 		maps.Copy(s.named, c.named)
+		s.linkBans()
 	}
 	return errors.Join(c.errs...)
 }

@@ -40,23 +40,19 @@ type Rule struct {
 	trialCount string
 }
 
-var periodKinds = map[policy.Period]store.Kind{policy.Daily: store.Daily, policy.Weekly: store.Weekly, policy.Monthly: store.Monthly}
-
 func newRule(q policy.Quota, place Place, route string) *Rule {
 	r := &Rule{Quota: q.WithDefaults(), Given: q, Place: place, route: route}
 	if q.Limit == policy.Closed {
 		r.Limit = 0
 	}
-	// With Statuses a ban starts when a request ends, not when one is refused.
-	r.Charge = store.Charge{Cost: r.Cost, DryRun: q.DryRun, CountDenied: q.CountDenied, Ban: q.Ban, StartsNoBan: q.Ban > 0 && len(q.Statuses) > 0}
+	r.Charge = newCharge(r.Quota)
 	switch {
 	case q.Window != 0:
-		r.Kind, r.Charge.Key.Window = Sliding, q.Window
+		r.Kind = Sliding
 	case q.Period != 0:
-		r.Kind, r.Charge.Key.Kind = Calendar, periodKinds[q.Period]
+		r.Kind = Calendar
 	case q.InFlight:
-		r.Kind, r.Charge.Key.Kind = InFlight, store.InFlight
-		r.Charge.Lease = r.Lease
+		r.Kind = InFlight
 	}
 
 	r.perRoute = q.Name == "" && place.Section == InDefault
@@ -107,9 +103,13 @@ func (r *Rule) MaxLimit() int64 {
 
 // Counts reports whether a response with this status keeps its charge.
 func (r *Rule) Counts(status int) bool {
-	if len(r.Statuses) == 0 {
-		return true
-	}
+	return len(r.Statuses) == 0 || listsStatus(r.Statuses, status)
+}
+
+// Clears reports whether a response with this status empties the count.
+func (r *Rule) Clears(status int) bool { return listsStatus(r.ClearOn, status) }
+
+func listsStatus(list []string, status int) bool {
 	code := strconv.Itoa(status)
-	return slices.Contains(r.Statuses, code) || slices.Contains(r.Statuses, code[:1]+"xx")
+	return slices.Contains(list, code) || slices.Contains(list, code[:1]+"xx")
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/internal/route"
 	"github.com/ratelimit/ratelimit/policy"
@@ -25,6 +26,7 @@ type Set struct {
 	defaults  []*Rule
 	allRoutes []*Rule
 	named     map[store.Key]*Rule // the first rule on each named count
+	bans      atomic.Pointer[map[*Rule]*store.Ban]
 }
 
 // limits holds the rules given to Limit, which outlast a policy.
