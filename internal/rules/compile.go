@@ -226,25 +226,3 @@ func (c *compiler) checkTrial(e *route.Entry) {
 		c.fail(own[0].Place, "with the quotas left in force there are %d, more than the %d that a decision can have", n, store.MaxCharges)
 	}
 }
-
-func (c *compiler) addOverrides(overrides []policy.Override) {
-	if len(overrides) > store.MaxOverrides {
-		c.fail(Place{Section: InOverrides}, "%d overrides are more than the 10,000 that a policy can have", len(overrides))
-		return
-	}
-	var checked []*CheckedOverride
-	first := map[string]int{}
-	for i, o := range overrides {
-		place := Place{Section: InOverrides, Quota: i + 1}
-		next, err := CheckOverride(o, c.set.env)
-		switch {
-		case err != nil:
-			c.fail(place, "%v", err)
-		case first[next.ID()] != 0:
-			c.fail(place, "it has the same By and Key as override %d; keep one", first[next.ID()])
-		default:
-			first[next.ID()], checked = place.Quota, append(checked, next)
-		}
-	}
-	c.set.Overrides = NewOverrides(checked)
-}

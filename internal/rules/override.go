@@ -4,15 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"math/bits"
 	"net/netip"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/ratelimit/ratelimit/internal/ipaddr"
 	"github.com/ratelimit/ratelimit/policy"
@@ -20,19 +17,15 @@ import (
 )
 
 const (
-	maxOverrideText = 1024 // bytes in an override's By, Key, Plan or Note
-	clockTolerance  = 500 * time.Millisecond
+	maxOverrideText = 1024 // bytes in an override's By, Key, Plan, Quota or Note
 	million         = 1_000_000
 )
 
-// CheckedOverride is an Override that is ready to be looked up.
+// CheckedOverride is an override that is ready to be looked up. Its Ends is zero if it never ends.
 type CheckedOverride struct {
-	policy.Override
-	// Ends is Until on this instance's clock.
-	Ends time.Time
+	store.Override
 
 	target     target
-	id         string
 	millionths uint64 // Factor
 }
 
@@ -42,27 +35,50 @@ type target struct {
 	network netip.Prefix // in place of key, by ip
 }
 
-// CheckOverride returns an error that names what is wrong with o, if anything is.
+// CheckOverride returns an error that names what is wrong with o taken alone, if anything is.
 func CheckOverride(o policy.Override, env Env) (*CheckedOverride, error) {
 	t, err := newTarget(o.By, o.Key, env.IPv6Prefix)
 	if err != nil {
 		return nil, err
 	}
+	effects := []bool{o.Block, o.Exempt, o.Plan != "", o.Factor != 0, o.Extra != 0}
+	effects = slices.DeleteFunc(effects, func(set bool) bool { return !set })
+	millionths := math.Round(o.Factor * million)
+
 	var f findings
 	f.check(env.knowsBy(t.by), `By %.200q is not "user", "ip", "all" or a name in Options.Keys`, o.By)
-	effects := slices.DeleteFunc([]bool{o.Block, o.Exempt, o.Plan != "", o.Factor != 0}, func(set bool) bool { return !set })
-	f.check(len(effects) == 1, "set exactly one of Block, Exempt, Plan and Factor")
-	millionths := math.Round(o.Factor * million)
+	f.check(len(effects) == 1, "set exactly one of Block, Exempt, Plan, Factor and Extra")
 	f.check(o.Factor == 0 || millionths >= 1 && o.Factor <= store.MaxUnits, "Factor %v is not 0.000001 to 10^12", o.Factor)
-	f.check(len(o.Plan) <= maxOverrideText && len(o.Note) <= maxOverrideText, "Plan and Note have at most 1,024 bytes each")
+	f.check(o.Extra >= 0 && o.Extra <= store.MaxUnits, "Extra %d is not 1 to 10^12", o.Extra)
+	f.check(o.Extra == 0 || o.Quota != "", "Extra needs a Quota; give the Label or Name of the quota that it adds to")
+	f.check(o.Plan == "" || o.Quota == "", "a Plan holds for all quotas; remove Quota, or use Factor or Extra")
+	f.check(max(len(o.Plan), len(o.Quota), len(o.Note)) <= maxOverrideText, "Plan, Quota and Note have at most 1,024 bytes each")
 	if len(f) > 0 {
 		return nil, errors.New(strings.Join(f, "; "))
 	}
-	return &CheckedOverride{Override: o, Ends: o.Until, target: t, id: t.id(), millionths: uint64(millionths)}, nil
+	return &CheckedOverride{
+		Override:   store.Override{Override: o, ID: t.id(), Ends: o.Until},
+		target:     t,
+		millionths: uint64(millionths),
+	}, nil
+}
+
+// CheckStored checks an override from a store. It may be for a key that this instance does not have.
+func CheckStored(stored store.Override) (*CheckedOverride, error) {
+	// The ID has the network that a bare IPv6 address meant to whoever set the override.
+	o := stored.Override
+	_, o.Key, _ = strings.Cut(stored.ID, "=")
+	checked, err := CheckOverride(o, Standalone())
+	if err != nil {
+		return nil, err
+	}
+	checked.Override = stored
+	return checked, nil
 }
 
 func newTarget(by, key string, ipv6Prefix int) (target, error) {
-	switch by = cmp.Or(by, ByUser); {
+	by = cmp.Or(by, ByUser)
+	switch {
 	case len(by) > maxOverrideText || len(key) > maxOverrideText:
 		return target{}, errors.New("a By or Key has at most 1,024 bytes")
 	case by == ByAll && key != "" && key != ByAll:
@@ -84,6 +100,7 @@ func newTarget(by, key string, ipv6Prefix int) (target, error) {
 	return target{by: by, network: ipaddr.UnmapPrefix(network).Masked()}, nil
 }
 
+// id is part of the stored format.
 func (t target) id() string {
 	if t.by == ByIP {
 		t.key = t.network.String()
@@ -97,15 +114,19 @@ func OverrideID(by, key string, ipv6Prefix int) (string, error) {
 	return t.id(), err
 }
 
-// ID is equal for overrides of the same identity. It is part of the stored format.
-func (o *CheckedOverride) ID() string { return o.id }
-
 // Identity returns By, which is never "".
 func (o *CheckedOverride) Identity() string { return o.target.by }
 
+// Names reports whether the override's Quota, if it has one, is the rule's Label or Name.
+func (o *CheckedOverride) Names(r *Rule) bool {
+	return o.Quota == "" || o.Quota == r.Label || o.Quota == r.Name
+}
+
 // Reaches reports whether the override's Exempt or Plan applies to a rule. A
 // client may type the value of a key, so there it applies only to that key's counts.
-func (o *CheckedOverride) Reaches(r *Rule) bool { return Builtin(o.target.by) || o.target.by == r.By }
+func (o *CheckedOverride) Reaches(r *Rule) bool {
+	return o.Names(r) && (Builtin(o.target.by) || o.target.by == r.By)
+}
 
 // Scale multiplies a limit by the override's Factor, rounding up, to at most ceiling.
 func (o *CheckedOverride) Scale(limit, ceiling int64) int64 {
@@ -116,46 +137,81 @@ func (o *CheckedOverride) Scale(limit, ceiling int64) int64 {
 	return int64((lo + million - 1) / million)
 }
 
-// Encode returns the override as a store keeps it. The value is a URL query, which
-// keeps any bytes, and to which fields can be added.
-func (o *CheckedOverride) Encode(now time.Time) store.Override {
-	fields := url.Values{
-		"by": {o.By}, "key": {o.Key}, "plan": {o.Plan}, "note": {o.Note}, "until": {o.Until.UTC().Format(time.RFC3339Nano)},
-	}
-	switch {
-	case o.Block:
-		fields.Set("block", "1")
+// canApply reports whether the override can have an effect on a rule that it names.
+func (o *CheckedOverride) canApply(r *Rule) bool {
+	switch by := o.target.by; {
+	case o.Block || by == ByAll || by == r.By:
+		return true
 	case o.Exempt:
-		fields.Set("exempt", "1")
-	case o.Factor != 0:
-		fields.Set("factor", strconv.FormatFloat(o.Factor, 'g', -1, 64))
+		return o.Reaches(r)
+	case by == ByIP: // a missing key falls back to the user, and a missing user to the address
+		return r.By != ByAll
+	default:
+		return by == ByUser && !Builtin(r.By)
 	}
-	maps.DeleteFunc(fields, func(_ string, values []string) bool { return values[0] == "" })
-	ttl := (o.Until.Sub(now) + time.Millisecond - 1).Truncate(time.Millisecond)
-	return store.Override{ID: o.ID(), Value: fields.Encode(), TTL: ttl}
 }
 
-// DecodeOverride is the inverse of Encode. The override may be for a key that
-// this instance does not have.
-func DecodeOverride(stored store.Override, now time.Time) (*CheckedOverride, error) {
-	fields, queryErr := url.ParseQuery(stored.Value)
-	factor, factorErr := strconv.ParseFloat(cmp.Or(fields.Get("factor"), "0"), 64)
-	until, untilErr := time.Parse(time.RFC3339Nano, fields.Get("until"))
-	if cmp.Or(queryErr, factorErr, untilErr) != nil {
-		return nil, errors.New("a stored override cannot be read")
-	}
-	// The ID has the network that a bare IPv6 address meant to whoever set the override.
-	_, key, _ := strings.Cut(stored.ID, "=")
-	o, err := CheckOverride(policy.Override{
-		By: fields.Get("by"), Key: key, Block: fields.Has("block"), Exempt: fields.Has("exempt"),
-		Plan: fields.Get("plan"), Factor: factor, Until: until, Note: fields.Get("note"),
-	}, Standalone())
+// CheckOverride is like the function [CheckOverride], but also checks o against the Set.
+func (s *Set) CheckOverride(o policy.Override) (*CheckedOverride, error) {
+	checked, err := CheckOverride(o, s.env)
 	if err != nil {
 		return nil, err
 	}
-	// Until is exact if this instance's clock agrees with the writer's. The TTL is near enough if not.
-	if o.Key = fields.Get("key"); now.Add(stored.TTL).Sub(until).Abs() > clockTolerance {
-		o.Ends = now.Add(stored.TTL)
+	return checked, s.checkQuota(checked)
+}
+
+// checkQuota returns an error if an override's Quota can match none of the Set's quotas.
+// A Set in which no quota has a Label or Name accepts any: it belongs to a tool without
+// the policy, or to a service that has yet to give its quotas to Limit.
+func (s *Set) checkQuota(o *CheckedOverride) error {
+	if o.Quota == "" {
+		return nil
 	}
-	return o, nil
+	var names []string
+	var named *Rule
+	for _, r := range s.everyRule() {
+		if o.Names(r) && o.canApply(r) {
+			return nil
+		}
+		if o.Names(r) {
+			named = r
+		}
+		if name := cmp.Or(r.Label, r.Name); name != "" {
+			names = append(names, name)
+		}
+	}
+	switch {
+	case named != nil:
+		return fmt.Errorf("the Quota %.200q counts by %.200q, so this override by %.200q cannot reach it; use that By",
+			o.Quota, named.By, o.target.by)
+	case len(names) == 0:
+		return nil
+	}
+	slices.Sort(names)
+	names = slices.Compact(names)
+	return fmt.Errorf("the Quota %.200q is no quota's Label or Name; use one of %.200q, or list its route in the policy",
+		o.Quota, names[:min(len(names), 20)])
+}
+
+func (c *compiler) addOverrides(overrides []policy.Override) {
+	if len(overrides) > store.MaxOverrides {
+		c.fail(Place{Section: InOverrides}, "%d overrides are more than the 10,000 that a policy can have", len(overrides))
+		return
+	}
+	var list []*CheckedOverride
+	first := map[store.OverrideKey]int{}
+	for i, o := range overrides {
+		place := Place{Section: InOverrides, Quota: i + 1}
+		checked, err := c.set.CheckOverride(o)
+		switch {
+		case err != nil:
+			c.fail(place, "%v", err)
+		case first[checked.Place()] != 0:
+			c.fail(place, "it has the same By and Key as override %d, and the same effect and Quota; keep one", first[checked.Place()])
+		default:
+			first[checked.Place()] = place.Quota
+			list = append(list, checked)
+		}
+	}
+	c.set.Overrides = NewOverrides(list)
 }
