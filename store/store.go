@@ -27,6 +27,9 @@ const (
 	MaxSteps   = 16                   // lengths of a Ban
 )
 
+// MaxWait is the longest time in an [Answer]. Only a [Bucket] can need longer.
+const MaxWait = 100 * 365 * 24 * time.Hour
+
 // A Store keeps counts and overrides. It is safe for concurrent use, and can be
 // wrapped by embedding.
 //

@@ -1,72 +1,98 @@
 package memstore
 
 import (
-	"cmp"
 	"slices"
 	"time"
+
+	"github.com/ratelimit/ratelimit/store"
 )
 
-// ban is a count's ban, and what decides when the next one starts. Its times are
-// Unix milliseconds.
+// ban is a count's last ban, and what decides when the next one starts and how long it lasts.
 type ban struct {
 	until int64
 	// No ban starts before pausedUntil, which is the later of the ban's end and
 	// the count's. An admission ends the pause.
 	pausedUntil int64
-	confirmed   []confirmation // earliest end first
-}
 
-type confirmation struct{ ends, units int64 }
+	// steps is how many lock-outs there have been. They are forgotten at stepsUntil.
+	steps      int
+	stepsUntil int64
 
-func newBan() *ban { return &ban{until: longAgo, pausedUntil: longAgo} }
-
-// left returns how much longer the ban lasts. A nil ban has ended.
-func (b *ban) left(now int64) time.Duration {
-	if b == nil || b.until <= now {
-		return 0
-	}
-	return millis(b.until - now)
-}
-
-// start starts a ban, unless bans are paused.
-func (b *ban) start(now int64, length time.Duration) {
-	if b.pausedUntil <= now {
-		b.until = now + length.Milliseconds()
-		b.pausedUntil = b.until
-	}
-}
-
-// follow makes a pause last until the count, which empties at countEnd, has done so.
-func (b *ban) follow(now, countEnd int64) {
-	if b != nil && b.pausedUntil > now {
-		b.pausedUntil = max(b.until, countEnd)
-	}
-}
-
-func (b *ban) expire(now int64) {
-	b.confirmed = slices.DeleteFunc(b.confirmed, func(c confirmation) bool { return c.ends <= now })
-}
-
-// confirm adds units that count until ends, and returns the sum of all.
-func (b *ban) confirm(ends, units int64) (sum int64) {
-	i, found := slices.BinarySearchFunc(b.confirmed, ends, func(c confirmation, ends int64) int { return cmp.Compare(c.ends, ends) })
-	if !found {
-		b.confirmed = slices.Insert(b.confirmed, i, confirmation{ends: ends})
-	}
-	b.confirmed[i].units = min(b.confirmed[i].units+units, maxUsed)
-	for _, c := range b.confirmed {
-		sum += c.units
-	}
-	return sum
+	siblings []store.Key // of the count, as the ban started
 }
 
 // end returns when nothing in the ban matters any more.
-func (b *ban) end() int64 {
-	if b == nil {
-		return longAgo
+func (b *ban) end() int64 { return max(b.until, b.pausedUntil, b.stepsUntil) }
+
+func isSibling(siblings []store.Key, key *store.Key) bool {
+	return slices.ContainsFunc(siblings, func(s store.Key) bool { return s.Kind == key.Kind && s.Window == key.Window })
+}
+
+// banLeft returns how much longer the quota's caller stays out. The ban may be that of
+// a count which an edit of the policy has replaced.
+func (r *record) banLeft(q *store.Quota, now int64) time.Duration {
+	if q.Ban == nil {
+		return 0
 	}
-	if n := len(b.confirmed); n > 0 {
-		return max(b.pausedUntil, b.confirmed[n-1].ends)
+	until := now
+	for other := range r.namesakes() {
+		if other.ban != nil && (other.key == r.key || !isSibling(q.Ban.Siblings, &other.key)) {
+			until = max(until, other.ban.until)
+		}
 	}
-	return b.pausedUntil
+	return millis(until - now)
+}
+
+func (r *record) lockedOut(q *store.Quota, now int64) bool {
+	return q.Ban != nil && q.Ban.Lockout && r.banLeft(q, now) > 0
+}
+
+// hitLimit starts the quota's next ban, unless one is running or bans are paused.
+func (r *record) hitLimit(q *store.Quota, now int64) {
+	paused := r.ban != nil && r.ban.pausedUntil > now
+	if paused || r.banLeft(q, now) > 0 {
+		return
+	}
+	step := min(r.stepsTaken(now), len(q.Ban.Steps)-1)
+	r.startBan(q, now+q.Ban.Steps[step].Milliseconds(), now)
+}
+
+func (r *record) stepsTaken(now int64) int {
+	if r.ban == nil || r.ban.stepsUntil <= now {
+		return 0
+	}
+	return r.ban.steps
+}
+
+func (r *record) startBan(q *store.Quota, until, now int64) {
+	next := &ban{until: until, stepsUntil: longAgo, siblings: slices.Clone(q.Ban.Siblings)}
+	if q.Ban.Lockout {
+		next.steps = r.stepsTaken(now) + 1
+		next.stepsUntil = until + q.Key.Window.Milliseconds()
+		r.empty(now)
+	}
+	next.pausedUntil = max(until, r.count.emptyAt())
+	r.ban = next
+}
+
+// movePause makes a pause last until the count, as it is now, has emptied.
+func (r *record) movePause(q *store.Quota, now int64) {
+	if q.Ban != nil && r.ban != nil && r.ban.pausedUntil > now {
+		r.ban.pausedUntil = max(r.ban.until, r.count.emptyAt())
+	}
+}
+
+func (r *record) endPause(q *store.Quota) {
+	if q.Ban != nil && r.ban != nil {
+		r.ban.pausedUntil = longAgo
+	}
+}
+
+// liftBans lifts the count's own ban, and those that it has inherited.
+func (r *record) liftBans() {
+	for other := range r.namesakes() {
+		if other.ban != nil && (other == r || !isSibling(other.ban.siblings, &r.key)) {
+			other.ban = nil
+		}
+	}
 }

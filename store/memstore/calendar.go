@@ -1,35 +1,210 @@
 package memstore
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/store"
 )
 
-// A calendar count is a log with a window of 0 and at most one entry, whose time
-// is the end of the period. It therefore expires and waits as any log does.
+// calendar is the sum of one period. A receipt holds its epoch and its end.
+//
+// While it is not open, it may still hold a mark and the alerts that have fired. They
+// last until end, and pass to the count that opens before then.
+type calendar struct {
+	kind     store.Kind
+	open     bool
+	anchored bool // the end is that of the caller's own anchor
+	marked   bool // against Restore
 
-// periodEnd returns the end that the count has, or that a charge would give it now.
-func (l *log) periodEnd(kind store.Kind, anchor time.Time, now int64) int64 {
-	if len(l.entries) > 0 {
-		return l.end()
-	}
-	_, end := kind.Period(anchor, time.UnixMilli(now))
-	return end.UnixMilli()
+	epoch uint64
+	end   int64
+
+	units     int64
+	confirmed int64
+	restored  int64 // the highest Restore
+	alerts    alerts
 }
 
-// inThisPeriod reports whether the period that holds now also holds the earlier time at.
-func inThisPeriod(kind store.Kind, anchor time.Time, at, now int64) bool {
-	if at == now {
+// An epoch holds the time at which it opened above these bits, because a Restore needs
+// that time after the count is lost. They tell apart the epochs of one millisecond.
+const serialBits = 16
+
+var epochs atomic.Uint64
+
+func newEpoch(now int64) uint64 {
+	serial := epochs.Add(1)%(1<<serialBits-1) + 1
+	return uint64(now)<<serialBits | serial
+}
+
+func openedAt(epoch uint64) int64 { return int64(epoch) >> serialBits }
+
+// period returns the bounds of the quota's period that holds now.
+func period(q *store.Quota, now int64) (start, end int64) {
+	if q.Key.Kind == store.Lifetime {
+		return longAgo, forever
+	}
+	from, to := q.Key.Kind.Period(q.Anchor, time.UnixMilli(now))
+	return from.UnixMilli(), to.UnixMilli()
+}
+
+// startsCycle reports whether the quota's anchor has started a new cycle since an epoch opened.
+func startsCycle(q *store.Quota, epoch uint64, now int64) bool {
+	if !q.Anchored || q.Key.Kind == store.Lifetime {
+		return false
+	}
+	anchor := q.Anchor.UnixMilli()
+	return openedAt(epoch) < anchor && anchor <= now
+}
+
+func newCalendar(key store.Key) count { return &calendar{kind: key.Kind, end: longAgo} }
+
+func (c *calendar) expire(now int64) {
+	if c.end <= now {
+		*c = calendar{kind: c.kind, end: longAgo}
+	}
+}
+
+func (c *calendar) follow(q *store.Quota, now int64) {
+	switch {
+	case c.epoch != 0 && startsCycle(q, c.epoch, now):
+		*c = calendar{kind: c.kind, marked: true}
+		c.begin(q, now)
+	case c.open && q.Anchored && !c.anchored:
+		_, c.end = period(q, now)
+		c.anchored = true
+	}
+}
+
+// begin opens the count for the quota's period.
+func (c *calendar) begin(q *store.Quota, now int64) {
+	c.open = true
+	c.anchored = q.Anchored
+	c.epoch = newEpoch(now)
+	_, c.end = period(q, now)
+}
+
+func (c *calendar) draft() count { return new(*c) }
+
+func (c *calendar) used() int64 { return c.units }
+
+func (c *calendar) emptyAt() int64 {
+	if !c.open {
+		return longAgo
+	}
+	return c.end
+}
+
+func (c *calendar) untilFreed(_, now int64) time.Duration {
+	if c.kind == store.Lifetime {
+		return store.Never
+	}
+	return millis(c.end - now)
+}
+
+func (c *calendar) describe(a *store.Answer, q *store.Quota, now int64) {
+	a.Total = c.units
+	end := c.end
+	if c.open {
+		a.Epoch = c.epoch
+	} else {
+		_, end = period(q, now)
+	}
+	if c.kind == store.Lifetime {
+		return
+	}
+	a.End = end
+	if q.Limit > 0 {
+		a.ResetAfter = millis(end - now)
+	}
+}
+
+func (c *calendar) add(q *store.Quota, a addition, now int64) store.Receipt {
+	if a.at < now {
+		if start, _ := period(q, now); a.at < start {
+			return store.Receipt{}
+		}
+	}
+	if !c.open {
+		c.begin(q, now)
+	}
+	c.units = min(c.units+a.units, maxUsed)
+	return store.Receipt{ID: c.epoch, At: uint64(c.end)}
+}
+
+func (c *calendar) has(epoch uint64) bool { return c.open && c.epoch == epoch }
+
+func (c *calendar) countsUntil(r store.Receipt) int64 {
+	if !c.has(r.ID) {
+		return longAgo
+	}
+	return c.end
+}
+
+// lost reports whether the count that issued a receipt is gone, though nobody emptied it and its period runs on.
+func (c *calendar) lost(r store.Receipt, now int64) bool {
+	return r.ID != 0 && int64(r.At) > now && !c.has(r.ID) && !c.marked
+}
+
+func (c *calendar) takeOff(_ store.Receipt, units, _ int64) { c.units = max(c.units-units, 0) }
+
+func (c *calendar) confirm(_ *store.Quota, _ store.Receipt, units, _ int64) int64 {
+	c.confirmed = min(c.confirmed+units, maxUsed)
+	return c.confirmed
+}
+
+func (c *calendar) clear(now int64) {
+	c.units = 0
+	c.confirmed = 0
+	c.marked = true
+	switch {
+	case c.open:
+		c.epoch = newEpoch(now)
+	case c.end == longAgo:
+		c.end = latestEnd(c.kind, now)
+	}
+}
+
+// latestEnd returns a time by which the period that holds now has ended, whatever its anchor.
+func latestEnd(kind store.Kind, now int64) int64 {
+	const day = 24 * 60 * 60 * 1000
+	switch kind {
+	case store.Daily:
+		return now + 2*day
+	case store.Weekly:
+		return now + 8*day
+	case store.Monthly:
+		return now + 32*day
+	}
+	return forever
+}
+
+func (c *calendar) restore(ch *store.Change, now int64) {
+	if c.marked || c.has(ch.Epoch) || cycleIsOver(ch, now) {
+		return
+	}
+	if !c.open {
+		c.begin(&ch.Quota, now)
+		if c.kind != store.Lifetime {
+			c.end = ch.End.UnixMilli()
+		}
+	}
+	if ch.Units > c.restored {
+		c.units = min(c.units+ch.Units-c.restored, maxUsed)
+		c.restored = ch.Units
+	}
+	c.alerts.fire(&ch.Quota, ch.Units)
+}
+
+// cycleIsOver reports whether what a Restore brings belongs to an earlier period.
+func cycleIsOver(ch *store.Change, now int64) bool {
+	if ch.Key.Kind == store.Lifetime {
+		return false
+	}
+	if ch.End.UnixMilli() <= now || startsCycle(&ch.Quota, ch.Epoch, now) {
 		return true
 	}
-	start, _ := kind.Period(anchor, time.UnixMilli(now))
-	return at >= start.UnixMilli()
-}
-
-// refundPeriod keeps the entry even if no units are left, since a count keeps its end.
-func (l *log) refundPeriod(r store.Receipt, units, now int64) {
-	if l.issued(r, now) {
-		l.entries[0].total -= uint64(min(units, l.used()))
-	}
+	// The anchor may have moved the count's end forward, and that end have passed.
+	start, end := period(&ch.Quota, now)
+	return ch.Anchored && end != ch.End.UnixMilli() && openedAt(ch.Epoch) < start
 }

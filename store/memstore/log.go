@@ -1,7 +1,6 @@
 package memstore
 
 import (
-	"math"
 	"math/rand/v2"
 	"slices"
 	"sort"
@@ -10,34 +9,137 @@ import (
 	"github.com/ratelimit/ratelimit/store"
 )
 
-// These bounds equal those of redisstore's format.lua, so that the answers do too.
-const (
-	maxEntries = 1100
-	maxUsed    = 100 * store.MaxUnits
-)
+// maxEntries equals redisstore's bound on a log, so that the answers are equal too.
+const maxEntries = 1100
 
-// longAgo is earlier than any time that a clock gives.
-const longAgo = math.MinInt64
-
-// entry is the charges of one millisecond, or of one bucket.
+// entry is the charges of one millisecond, or of one span.
 type entry struct {
-	at    int64  // Unix milliseconds
+	at    int64
 	total uint64 // running total of units; it may wrap, as only differences are used
 }
 
-// log is one count's charges, oldest first.
+// log is a sliding count: its charges, oldest first. A receipt holds its epoch and the entry's time.
 type log struct {
-	window  int64  // milliseconds
-	epoch   uint64 // tells receipts from those of an earlier log on the same key
-	floor   entry  // the last entry dropped
-	entries []entry
+	window    int64  // milliseconds
+	epoch     uint64 // tells receipts from those of an earlier log on the same key
+	floor     entry  // the last entry dropped
+	entries   []entry
+	confirmed sums
 }
 
-func (l *log) used() int64 {
-	if len(l.entries) == 0 {
-		return 0
+func newLog(key store.Key) count { return &log{window: key.Window.Milliseconds()} }
+
+func (l *log) expire(now int64) {
+	if len(l.entries) > 0 && l.entries[0].at+l.window <= now {
+		l.drop(l.after(now - l.window))
 	}
-	return l.through(len(l.entries) - 1)
+	l.confirmed.expire(now)
+}
+
+func (*log) follow(*store.Quota, int64) {}
+
+func (l *log) draft() count { return l }
+
+func (l *log) used() int64 { return l.through(len(l.entries) - 1) }
+
+func (l *log) emptyAt() int64 {
+	if len(l.entries) == 0 {
+		return longAgo
+	}
+	return l.entries[len(l.entries)-1].at + l.window
+}
+
+func (l *log) untilFreed(units, now int64) time.Duration {
+	return millis(l.entries[l.holding(units)].at + l.window - now)
+}
+
+func (l *log) describe(a *store.Answer, q *store.Quota, now int64) {
+	if len(l.entries) > 0 {
+		a.Total = int64(l.entries[len(l.entries)-1].total & totalMask)
+	}
+	a.ResetAfter = untilRoomGrows(l, q, now)
+}
+
+// add charges units at their time, or at that of the newest entry if that is later.
+func (l *log) add(q *store.Quota, a addition, now int64) store.Receipt {
+	if a.at+l.window <= now {
+		return store.Receipt{}
+	}
+	last := len(l.entries) - 1
+	if last < 0 {
+		l.epoch = rand.Uint64() | 1
+		l.floor = entry{at: longAgo}
+	} else {
+		a.at = max(a.at, l.entries[last].at)
+	}
+	next := entry{at: a.at, total: l.floor.total + uint64(min(l.used()+a.units, maxUsed))}
+	if last >= 0 && l.joins(l.entries[last], a.at, q.Limit) {
+		l.entries[last] = next
+	} else {
+		l.entries = append(l.entries, next)
+	}
+	l.compact()
+	return store.Receipt{ID: l.epoch, At: uint64(a.at)}
+}
+
+// joins reports whether units charged at a time share the newest entry.
+func (l *log) joins(newest entry, at, limit int64) bool {
+	if newest.at == at || l.used() == maxUsed {
+		return true
+	}
+	return limit > store.ExactLimit && l.sameSpan(newest.at, at)
+}
+
+func (l *log) countsUntil(r store.Receipt) int64 {
+	if len(l.entries) == 0 || r.ID != l.epoch {
+		return longAgo
+	}
+	return int64(r.At) + l.window
+}
+
+func (l *log) takeOff(r store.Receipt, units, _ int64) {
+	at := int64(r.At)
+	i := l.after(at - 1) // sharing an entry only ever moves a charge later
+	if at <= l.floor.at || i == len(l.entries) {
+		return
+	}
+	held := l.through(i) - l.through(i-1)
+	for j := i; j < len(l.entries); j++ {
+		l.entries[j].total -= uint64(min(units, held))
+	}
+	switch {
+	case units < held:
+	case i == 0:
+		l.drop(1)
+	default:
+		l.entries = slices.Delete(l.entries, i, i+1)
+	}
+}
+
+func (l *log) confirm(q *store.Quota, r store.Receipt, units, _ int64) int64 {
+	ends := int64(r.At) + l.window
+	if q.Limit > store.ExactLimit || len(l.confirmed) >= store.ExactLimit {
+		// Rounding up to the end of a span bounds the number of sums.
+		ends += l.span() - 1 - ends%l.span()
+	}
+	l.confirmed.add(ends, units)
+	return l.confirmed.total()
+}
+
+func (l *log) clear(int64) { *l = log{window: l.window} }
+
+// countDenied charges a refused attempt, and drops the oldest units that this puts over the limit.
+func (l *log) countDenied(ch *store.Charge, now int64) {
+	units := min(ch.Cost, ch.Limit)
+	if units == 0 {
+		return
+	}
+	l.add(&ch.Quota, addition{units: units, at: now}, now)
+	if over := min(units, l.used()-ch.Limit); over > 0 {
+		total := l.floor.total + uint64(over)
+		l.drop(l.holding(over + 1))
+		l.floor.total = total
+	}
 }
 
 // through returns the units in entries 0 to i.
@@ -68,72 +170,13 @@ func (l *log) drop(n int) {
 	}
 }
 
-func (l *log) expire(now int64) {
-	if len(l.entries) > 0 && l.entries[0].at+l.window <= now {
-		l.drop(l.after(now - l.window))
-	}
-}
+// span is the stretch of time whose charges may share an entry under a high limit.
+func (l *log) span() int64 { return l.window/store.ExactLimit + 1 }
 
-// restart gives an empty log a new epoch, which voids its earlier receipts.
-func (l *log) restart() { l.epoch, l.floor = rand.Uint64()|1, entry{at: longAgo} }
+func (l *log) sameSpan(a, b int64) bool { return a/l.span() == b/l.span() }
 
-// issued reports whether the receipt names a charge that has neither expired nor been reset.
-func (l *log) issued(r store.Receipt, now int64) bool {
-	return len(l.entries) > 0 && r[0] == l.epoch && int64(r[1])+l.window > now
-}
-
-// end returns when the newest charge stops counting.
-func (l *log) end() int64 {
-	if len(l.entries) == 0 {
-		return longAgo
-	}
-	return l.entries[len(l.entries)-1].at + l.window
-}
-
-// shed drops the oldest units, which are fewer than all.
-func (l *log) shed(units int64) {
-	total := l.floor.total + uint64(units)
-	l.drop(l.holding(units + 1))
-	l.floor.total = total
-}
-
-// bucketWidth is the span of time whose charges may share an entry under a high limit.
-func (l *log) bucketWidth() int64 { return l.window/store.ExactLimit + 1 }
-
-func (l *log) sameBucket(a, b int64) bool { return a/l.bucketWidth() == b/l.bucketWidth() }
-
-// add charges units at the given time, or at that of the newest entry if that is later.
-func (l *log) add(at, units, limit int64) store.Receipt {
-	last, used := len(l.entries)-1, l.used()
-	if last < 0 {
-		l.restart()
-	} else {
-		at = max(at, l.entries[last].at)
-	}
-	next := entry{at: at, total: l.floor.total + uint64(min(used+units, maxUsed))}
-	if last >= 0 && (l.entries[last].at == at || used == maxUsed ||
-		limit > store.ExactLimit && l.sameBucket(l.entries[last].at, at)) {
-		l.entries[last] = next
-	} else {
-		l.entries = append(l.entries, next)
-	}
-	return store.Receipt{l.epoch, uint64(at)}
-}
-
-// countDenied charges a refused attempt, and drops the oldest units that this puts over the limit.
-func (l *log) countDenied(now, cost, limit int64) {
-	units := min(cost, limit)
-	if units == 0 {
-		return
-	}
-	l.add(now, units, limit)
-	if over := min(units, l.used()-limit); over > 0 {
-		l.shed(over)
-	}
-}
-
-// compact keeps the last entry of each bucket, if there are too many entries. That
-// happens only when exact entries are followed by a raised limit or by settlements
+// compact keeps the last entry of each span, if there are too many entries. That
+// happens only when exact entries are followed by a raised limit or by units added
 // past the limit.
 func (l *log) compact() {
 	if len(l.entries) <= maxEntries {
@@ -141,35 +184,9 @@ func (l *log) compact() {
 	}
 	kept := l.entries[:0]
 	for i, e := range l.entries {
-		if i == len(l.entries)-1 || !l.sameBucket(e.at, l.entries[i+1].at) {
+		if i == len(l.entries)-1 || !l.sameSpan(e.at, l.entries[i+1].at) {
 			kept = append(kept, e)
 		}
 	}
 	l.entries = kept
 }
-
-func (l *log) refund(r store.Receipt, units int64) {
-	at := int64(r[1])
-	i := l.after(at - 1) // sharing an entry only ever moves a charge later
-	if r[0] != l.epoch || at <= l.floor.at || i == len(l.entries) {
-		return
-	}
-	held := l.through(i) - l.through(i-1)
-	for j := i; j < len(l.entries); j++ {
-		l.entries[j].total -= uint64(min(units, held))
-	}
-	switch {
-	case units < held:
-	case i == 0:
-		l.drop(1)
-	default:
-		l.entries = slices.Delete(l.entries, i, i+1)
-	}
-}
-
-// untilFreed returns the time until the oldest units, which are no more than all, have expired.
-func (l *log) untilFreed(now, units int64) time.Duration {
-	return millis(l.entries[l.holding(units)].at + l.window - now)
-}
-
-func millis(n int64) time.Duration { return time.Duration(n) * time.Millisecond }

@@ -4,7 +4,6 @@ package memstore
 
 import (
 	"context"
-	"hash/maphash"
 	"time"
 
 	"github.com/ratelimit/ratelimit/store"
@@ -14,19 +13,19 @@ const defaultMaxKeys = 100_000
 
 // Options configures a Store.
 type Options struct {
-	// MaxKeys bounds the number of counts; 0 or less means 100,000. Past it an
-	// expired count is forgotten, or else the least recently used one, whose
-	// caller then starts from zero and is no longer banned.
+	// MaxKeys bounds the number of counts; 0 or less means 100,000. Past it the count that
+	// ends soonest is forgotten, or of several the least used, and its caller starts
+	// from zero. For this a ban or a calendar count is taken to end an hour later
+	// than it does, and held slots a year later.
 	MaxKeys int
 	// Clock tells the Store the time, for example that of a log being replayed; nil
 	// means the monotonic clock. If it steps back, what has expired stays expired.
 	Clock store.Clock
 }
 
-// Store is a [store.Store] in memory, with all abilities and with overrides. A
-// count takes about 200 bytes, plus 16 for each of at most 1,100 entries. The
-// Store starts no goroutine: later calls free expired counts. No call waits, so
-// contexts are ignored.
+// Store is a [store.Store] in memory. A count takes about 300 bytes, and a sliding
+// one 16 more for each of at most 1,100 entries. The Store starts no goroutine:
+// later calls free expired counts. No call waits or fails, so contexts are ignored.
 type Store struct {
 	clock     store.Clock
 	start     time.Time
@@ -34,25 +33,25 @@ type Store struct {
 	overrides overrideSet
 }
 
+var _ store.Store = (*Store)(nil)
+
 // New returns an empty Store. A nil opts means the defaults.
 func New(opts *Options) *Store {
 	if opts == nil {
 		opts = &Options{}
 	}
 	s := &Store{clock: opts.Clock, start: time.Now()}
-	s.shards.seed, s.shards.maxKeys = maphash.MakeSeed(), defaultMaxKeys
+	s.shards.maxKeys = defaultMaxKeys
 	if opts.MaxKeys > 0 {
 		s.shards.maxKeys = int64(opts.MaxKeys)
 	}
 	return s
 }
 
-// Abilities implements [store.Capable].
-func (*Store) Abilities() store.Abilities {
-	return store.Abilities{Calendar: true, InFlight: true, Ban: true, Age: true}
-}
+// Place implements [store.Store]. All owners are in the zero Place.
+func (*Store) Place(store.Owner) store.Place { return store.Place{} }
 
-// Now implements [store.Clock]. Without [Options.Clock] it never steps back.
+// Now implements [store.Store]. Without [Options.Clock] it never steps back.
 func (s *Store) Now() time.Time {
 	if s.clock != nil {
 		return s.clock.Now()
@@ -67,99 +66,114 @@ func (s *Store) lock(set shardSet) (now int64) {
 	return s.Now().UnixMilli()
 }
 
+func (s *Store) open(key *store.Key, now int64) *record {
+	return s.shards.tableOf(&key.Owner).open(key, now)
+}
+
+func (s *Store) close(r *record, now int64) { s.shards.tableOf(&r.key.Owner).close(r, now) }
+
 // Take implements [store.Store].
-func (s *Store) Take(_ context.Context, req store.TakeRequest) (store.TakeResult, error) {
-	res := store.TakeResult{Allowed: req.Mode != store.Refuse, Counts: make([]store.Count, len(req.Charges))}
+func (s *Store) Take(_ context.Context, mode store.Mode, charges []store.Charge) ([]store.Answer, error) {
+	answers := make([]store.Answer, len(charges))
 	var set shardSet
-	for i := range req.Charges {
-		set = set.with(&req.Charges[i].Key.Owner)
+	for i := range charges {
+		set = set.with(&charges[i].Key.Owner)
 	}
 	now := s.lock(set)
 	defer s.shards.unlock(set, now)
 
 	records := make([]*record, 0, store.MaxCharges)
-	for i := range req.Charges {
-		ch := &req.Charges[i]
-		records = append(records, s.shards.open(&ch.Key, now))
-		if !records[i].fits(ch, now) {
-			res.Counts[i].Exceeded = true
-			res.Allowed = res.Allowed && ch.DryRun
+	for i := range charges {
+		r := s.open(&charges[i].Key, now)
+		records = append(records, r)
+		if r.gone(&charges[i]) {
+			answers[i].Gone = true
+			mode = store.Peek
+		}
+	}
+	if mode == store.Peek {
+		peek(records, charges, answers, now)
+	} else {
+		decide(records, charges, answers, mode == store.Decide, now)
+	}
+	for _, r := range records {
+		s.close(r, now)
+	}
+	return answers, nil
+}
+
+func peek(records []*record, charges []store.Charge, answers []store.Answer, now int64) {
+	for i := range records {
+		r := records[i].draft()
+		ch, a := &charges[i], &answers[i]
+		r.follow(&ch.Quota, now)
+		r.judge(a, ch, now)
+		a.Wait = r.wait(ch, a.Crowded, now)
+		r.describe(a, &ch.Quota, now)
+	}
+}
+
+func decide(records []*record, charges []store.Charge, answers []store.Answer, allowed bool, now int64) {
+	for i, r := range records {
+		ch, a := &charges[i], &answers[i]
+		r.follow(&ch.Quota, now)
+		r.judge(a, ch, now)
+		if a.Exceeded && !ch.DryRun {
+			allowed = false
 		}
 	}
 	for i, r := range records {
-		ch, out := &req.Charges[i], &res.Counts[i]
-		if req.Mode == store.Decide && res.Allowed && !out.Exceeded {
-			out.Receipt = r.admit(ch, now)
+		ch, a := &charges[i], &answers[i]
+		if allowed && !a.Exceeded {
+			a.Receipt = r.admit(ch, now)
 		} else {
-			if req.Mode != store.Peek {
-				r.refuse(ch, out.Exceeded, now)
-			}
-			out.Wait = r.wait(ch, now)
+			r.refuse(a, ch, now)
+			a.Wait = r.wait(ch, a.Crowded, now)
 		}
-		r.describe(out, ch, now)
-		r.log.compact()
-		s.shards.keep(r, now)
+		r.describe(a, &ch.Quota, now)
+		r.fireAlerts(a, &ch.Quota)
 	}
-	return res, nil
 }
 
 // Adjust implements [store.Store].
-func (s *Store) Adjust(_ context.Context, req store.AdjustRequest) (store.AdjustResult, error) {
-	res := store.AdjustResult{Receipts: make([]store.Receipt, len(req.Changes))}
+func (s *Store) Adjust(_ context.Context, changes []store.Change) ([]store.Answer, error) {
+	answers := make([]store.Answer, len(changes))
 	var set shardSet
-	for i := range req.Changes {
-		set = set.with(&req.Changes[i].Key.Owner)
+	for i := range changes {
+		set = set.with(&changes[i].Key.Owner)
 	}
 	now := s.lock(set)
 	defer s.shards.unlock(set, now)
 
-	for i := range req.Changes {
-		ch := &req.Changes[i]
-		r := s.shards.open(&ch.Key, now)
-		res.Receipts[i] = r.change(ch, now)
-		if ch.Confirmed > 0 {
-			if res.Bans == nil {
-				res.Bans = make([]time.Duration, len(req.Changes))
-			}
-			res.Bans[i] = r.ban.left(now)
-		}
-		s.shards.reschedule(r)
-		s.shards.keep(r, now)
+	for i := range changes {
+		ch, a := &changes[i], &answers[i]
+		r := s.open(&ch.Key, now)
+		r.change(a, ch, now)
+		r.describe(a, &ch.Quota, now)
+		r.fireAlerts(a, &ch.Quota)
+		s.close(r, now)
 	}
-	return res, nil
+	return answers, nil
 }
 
 // Reset implements [store.Store].
-func (s *Store) Reset(_ context.Context, req store.ResetRequest) (store.ResetResult, error) {
-	for _, key := range req.Keys {
+func (s *Store) Reset(_ context.Context, keys []store.Key) error {
+	for _, key := range keys {
 		set := shardSet(0).with(&key.Owner)
 		now := s.lock(set)
-		s.shards.forget(&key)
+		r := s.open(&key, now)
+		r.reset(now)
+		s.close(r, now)
 		s.shards.unlock(set, now)
 	}
-	return store.ResetResult{}, nil
+	return nil
 }
 
 // List implements [store.Store]. It returns a single page, and meanwhile holds up
 // the decisions of a sixteenth of the owners.
-func (s *Store) List(_ context.Context, req store.ListRequest) (store.ListResult, error) {
-	set := shardSet(0).with(&req.Owner)
-	defer s.shards.unlock(set, s.lock(set))
-	return store.ListResult{Keys: s.shards.keys(&req.Owner)}, nil
-}
-
-// SetOverride implements [store.OverrideKeeper].
-func (s *Store) SetOverride(_ context.Context, o store.Override) error {
-	return s.overrides.set(o, s.Now().UnixMilli())
-}
-
-// RemoveOverride implements [store.OverrideKeeper].
-func (s *Store) RemoveOverride(_ context.Context, id string) error {
-	s.overrides.remove(id)
-	return nil
-}
-
-// Overrides implements [store.OverrideKeeper].
-func (s *Store) Overrides(_ context.Context, version uint64) (store.OverrideList, error) {
-	return s.overrides.list(version, s.Now().UnixMilli()), nil
+func (s *Store) List(_ context.Context, owner store.Owner, _ string) (keys []store.Key, next string, err error) {
+	set := shardSet(0).with(&owner)
+	now := s.lock(set)
+	defer s.shards.unlock(set, now)
+	return s.shards.tableOf(&owner).keys(owner), "", nil
 }

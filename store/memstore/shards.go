@@ -2,7 +2,7 @@ package memstore
 
 import (
 	"encoding/binary"
-	"hash/maphash"
+	"iter"
 	"math/bits"
 	"sync"
 	"sync/atomic"
@@ -15,7 +15,7 @@ const (
 	allShards = shardSet(1<<(1<<shardBits) - 1)
 
 	// A sweep can free more counts than one call adds, so none has to run in the background.
-	sweepSteps = 2 * store.MaxCharges
+	sweepSteps = 2 * store.MaxChanges
 	// Shards that get no calls are swept by other calls, this many milliseconds apart.
 	sweepEvery = 10
 )
@@ -24,18 +24,17 @@ const (
 // an owner's records are in one table, so most calls take one lock.
 type shards struct {
 	maxKeys int64
-	seed    maphash.Seed
 	each    [1 << shardBits]shard
 
 	size      atomic.Int64
-	uses      atomic.Uint64 // numbers the uses of records, so that those of different tables compare
 	lastSweep atomic.Int64
 }
 
 type shard struct {
 	mu sync.Mutex
 	table
-	_ [56]byte // keeps neighbours out of each other's cache lines
+	counted int      // its part of shards.size
+	_       [64]byte // keeps neighbours out of each other's cache lines
 }
 
 // shardSet has a bit for each shard.
@@ -49,8 +48,11 @@ func shardOf(owner *store.Owner) int {
 
 func (set shardSet) with(owner *store.Owner) shardSet { return set | 1<<shardOf(owner) }
 
+// tableOf returns an owner's table, which only the holder of its lock may use.
+func (s *shards) tableOf(owner *store.Owner) *table { return &s.each[shardOf(owner)].table }
+
 // in yields the set's shards. Their order is fixed, so that locking them cannot deadlock.
-func (s *shards) in(set shardSet) func(yield func(*shard) bool) {
+func (s *shards) in(set shardSet) iter.Seq[*shard] {
 	return func(yield func(*shard) bool) {
 		for set != 0 && yield(&s.each[bits.TrailingZeros32(uint32(set))]) {
 			set &= set - 1
@@ -67,95 +69,47 @@ func (s *shards) lock(set shardSet) {
 // unlock ends a call: it frees expired records, and evicts any past maxKeys.
 func (s *shards) unlock(set shardSet, now int64) {
 	s.sweepAndUnlock(set, now)
-	last := s.lastSweep.Load()
-	sweepDue := max(now-last, last-now) >= sweepEvery && s.lastSweep.CompareAndSwap(last, now)
-	if sweepDue || s.size.Load() > s.maxKeys {
-		s.lock(allShards)
-		for s.size.Load() > s.maxKeys {
-			s.evict(now)
-		}
-		s.sweepAndUnlock(allShards, now)
+	if !s.sweepIsDue(now) && s.size.Load() <= s.maxKeys {
+		return
 	}
+	s.lock(allShards)
+	for s.size.Load() > s.maxKeys {
+		s.evict(now)
+	}
+	s.sweepAndUnlock(allShards, now)
+}
+
+// sweepIsDue reports to one caller that it is time to sweep all shards.
+func (s *shards) sweepIsDue(now int64) bool {
+	last := s.lastSweep.Load()
+	return max(now-last, last-now) >= sweepEvery && s.lastSweep.CompareAndSwap(last, now)
 }
 
 func (s *shards) sweepAndUnlock(set shardSet, now int64) {
 	for sh := range s.in(set) {
-		if sh.hasDue(now) {
-			s.size.Add(-int64(sh.sweep(now, sweepSteps)))
-		}
+		sh.sweep(now, sweepSteps)
+		s.recount(sh)
 		sh.mu.Unlock()
 	}
 }
 
-// evict removes an expired record, or else the least recently used. All shards are locked.
+func (s *shards) recount(sh *shard) {
+	if size := sh.size(); size != sh.counted {
+		s.size.Add(int64(size - sh.counted))
+		sh.counted = size
+	}
+}
+
+// evict removes the record that will be missed least. All shards are locked.
 func (s *shards) evict(now int64) {
-	var oldest *record
+	var least queued
 	for sh := range s.in(allShards) {
-		for sh.hasDue(now) {
-			if sh.sweep(now, 1) > 0 {
-				s.size.Add(-1)
-				return
-			}
-		}
-		if r := sh.oldest; r != nil && (oldest == nil || r.lastUse < oldest.lastUse) {
-			oldest = r
+		one := sh.leastMissed(now)
+		if one.record != nil && (least.record == nil || one.rank.before(least.rank)) {
+			least = one
 		}
 	}
-	s.remove(oldest)
-}
-
-// The methods below need the lock of the shard that they use.
-
-func (s *shards) tableOf(owner *store.Owner) *table { return &s.each[shardOf(owner)].table }
-
-func (s *shards) hash(key *store.Key) uint32 { return uint32(maphash.Comparable(s.seed, *key)) }
-
-// open returns the key's record without what has expired. A new record joins its table in keep.
-func (s *shards) open(key *store.Key, now int64) *record {
-	t, hash := s.tableOf(&key.Owner), s.hash(key)
-	r := t.find(key, hash)
-	if r == nil {
-		return &record{count: newCount(key), owner: key.Owner, name: key.Name, hash: hash}
-	}
-	r.lastUse = s.uses.Add(1)
-	t.touch(r)
-	r.expire(now)
-	return r
-}
-
-// keep adds a new record to its table, if it holds anything.
-func (s *shards) keep(r *record, now int64) {
-	if r.lastUse == 0 && r.end() > now {
-		r.lastUse = s.uses.Add(1)
-		s.tableOf(&r.owner).insert(r)
-		s.size.Add(1)
-	}
-}
-
-// reschedule follows a change that may have brought the record's end forward.
-func (s *shards) reschedule(r *record) {
-	if r.lastUse != 0 {
-		s.tableOf(&r.owner).reschedule(r)
-	}
-}
-
-func (s *shards) remove(r *record) {
-	s.tableOf(&r.owner).remove(r)
-	s.size.Add(-1)
-}
-
-func (s *shards) forget(key *store.Key) {
-	if r := s.tableOf(&key.Owner).find(key, s.hash(key)); r != nil {
-		s.remove(r)
-	}
-}
-
-// keys returns an owner's keys.
-func (s *shards) keys(owner *store.Owner) (keys []store.Key) {
-	for _, d := range s.tableOf(owner).byDue {
-		if d.record.owner == *owner {
-			keys = append(keys, d.record.key())
-		}
-	}
-	return keys
+	sh := &s.each[shardOf(&least.record.key.Owner)]
+	sh.remove(least.record)
+	s.recount(sh)
 }

@@ -1,79 +1,85 @@
 package memstore
 
 import (
-	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/ratelimit/ratelimit/store"
 )
 
-// slotWait is the Wait on a full in-flight count.
-const slotWait = time.Second
-
 type slot struct {
 	id    uint64
 	units int64
-	ends  int64 // Unix milliseconds
+	ends  int64
 }
 
-// slots is the state of an in-flight count.
+// slots is an in-flight count.
 type slots struct {
-	held []slot
-	used int64
-	// No lease ends before earliest or after latest. A release does not narrow them.
-	earliest, latest int64
+	held  []slot // earliest end first
+	units int64
 }
+
+func newSlots(store.Key) count { return &slots{} }
 
 func (s *slots) expire(now int64) {
-	if s.earliest > now {
-		return
-	}
-	all := s.held
-	*s = slots{held: all[:0]}
-	for _, one := range all {
-		if one.ends > now {
-			s.keep(one)
-		}
+	for len(s.held) > 0 && s.held[0].ends <= now {
+		s.units -= s.held[0].units
+		s.held = s.held[1:]
 	}
 }
 
-func (s *slots) keep(one slot) {
-	if len(s.held) == 0 {
-		s.earliest, s.latest = one.ends, one.ends
-	}
-	s.held, s.used = append(s.held, one), s.used+one.units
-	s.earliest, s.latest = min(s.earliest, one.ends), max(s.latest, one.ends)
-}
+func (*slots) follow(*store.Quota, int64) {}
 
-func (s *slots) take(units, ends int64) store.Receipt {
-	id := rand.Uint64() | 1
-	s.keep(slot{id: id, units: units, ends: ends})
-	return store.Receipt{id}
-}
+func (s *slots) draft() count { return s }
 
-// release gives back the receipt's slot, and returns it if it was held.
-func (s *slots) release(r store.Receipt) (slot, bool) {
-	i := slices.IndexFunc(s.held, func(one slot) bool { return one.id == r[0] })
-	if i < 0 {
-		return slot{}, false
-	}
-	one := s.held[i]
-	s.held, s.used = slices.Delete(s.held, i, i+1), s.used-one.units
-	return one, true
-}
+func (s *slots) used() int64 { return s.units }
 
-func (s *slots) renew(r store.Receipt, ends int64) {
-	if one, ok := s.release(r); ok {
-		one.ends = ends
-		s.keep(one)
-	}
-}
-
-// end returns a time by which every lease has ended.
-func (s *slots) end() int64 {
+func (s *slots) emptyAt() int64 {
 	if len(s.held) == 0 {
 		return longAgo
 	}
-	return s.latest
+	return s.held[len(s.held)-1].ends
+}
+
+func (*slots) untilFreed(_, _ int64) time.Duration { return store.Soon }
+
+func (s *slots) describe(a *store.Answer, _ *store.Quota, _ int64) { a.Total = s.units }
+
+// add takes a slot, or gives a new lease to one that is held.
+func (s *slots) add(_ *store.Quota, a addition, now int64) store.Receipt {
+	receipt := store.Receipt{ID: a.slot}
+	s.takeOff(receipt, a.units, now)
+
+	taken := slot{id: a.slot, units: a.units, ends: now + a.lease.Milliseconds()}
+	i := len(s.held)
+	for i > 0 && s.held[i-1].ends > taken.ends {
+		i--
+	}
+	s.held = slices.Insert(s.held, i, taken)
+	s.units += taken.units
+	return receipt
+}
+
+func (s *slots) countsUntil(r store.Receipt) int64 {
+	if i := s.index(r); i >= 0 {
+		return s.held[i].ends
+	}
+	return longAgo
+}
+
+// takeOff gives back a whole slot, if it is held.
+func (s *slots) takeOff(r store.Receipt, _, _ int64) {
+	if i := s.index(r); i >= 0 {
+		s.units -= s.held[i].units
+		s.held = slices.Delete(s.held, i, i+1)
+	}
+}
+
+// confirm returns 0, since no slot is kept for good.
+func (*slots) confirm(*store.Quota, store.Receipt, int64, int64) int64 { return 0 }
+
+func (s *slots) clear(int64) { *s = slots{} }
+
+func (s *slots) index(r store.Receipt) int {
+	return slices.IndexFunc(s.held, func(one slot) bool { return one.id == r.ID })
 }

@@ -2,151 +2,217 @@ package memstore
 
 import (
 	"container/heap"
-	"slices"
+	"time"
 
 	"github.com/ratelimit/ratelimit/store"
 )
 
-// record is a count with its key and its place in a table.
-type record struct {
-	count
-	owner store.Owner
-	name  string
+// A class is the records whose loss does the same harm.
+type class uint8
 
-	next         *record // in the same bucket
-	newer, older *record // by last use
-	lastUse      uint64  // the Store's number for that use; 0 until the record is in a table
-	hash         uint32
-	index        int32 // in table.byDue
+const (
+	plain   class = iota
+	lasting       // a calendar count, or a count with a ban
+	working       // slots, whose short leases are renewed for as long as work runs
+	classes
+)
+
+// headStart is how much later than it ends a record is taken to end when one must be
+// evicted. So a flood of short counts evicts no ban or period that is in its last minute.
+var headStart = [classes]int64{
+	lasting: time.Hour.Milliseconds(),
+	working: store.MaxWindow.Milliseconds(),
 }
 
-func (r *record) key() store.Key {
-	return store.Key{Owner: r.owner, Window: millis(r.log.window), Name: r.name, Kind: r.kind}
-}
-
-// table finds records by key, by last use and by expiry. It chains the records
-// themselves, since a map would hold every key twice and take half as much memory again.
-type table struct {
-	buckets        []*record // as many as a power of two, or none
-	newest, oldest *record
-	byDue          dueHeap // holds every record
-}
-
-func (t *table) bucket(hash uint32) **record { return &t.buckets[int(hash)&(len(t.buckets)-1)] }
-
-func (t *table) find(key *store.Key, hash uint32) *record {
-	if len(t.buckets) == 0 {
-		return nil
+func classOf(r *record) class {
+	switch {
+	case r.key.Kind == store.InFlight:
+		return working
+	case r.key.Kind.Calendar() || r.ban != nil:
+		return lasting
 	}
-	r := *t.bucket(hash)
-	for r != nil && (r.hash != hash || r.key() != *key) {
-		r = r.next
-	}
-	return r
+	return plain
 }
 
-func (t *table) insert(r *record) {
-	if len(t.byDue) == len(t.buckets) {
-		t.buckets = make([]*record, max(2*len(t.buckets), 1))
-		for _, d := range t.byDue {
-			t.chain(d.record)
-		}
-	}
-	t.chain(r)
-	t.link(r)
-	r.index = int32(len(t.byDue))
-	t.byDue = append(t.byDue, due{r.end(), r})
-	heap.Fix(&t.byDue, int(r.index))
-}
+// rank orders records for eviction: what ends soonest, and then what is least used.
+type rank struct{ end, used int64 }
 
-func (t *table) chain(r *record) {
-	first := t.bucket(r.hash)
-	r.next, *first = *first, r
-}
+func rankOf(r *record) rank { return rank{end: r.end(), used: r.count.used()} }
 
-func (t *table) remove(r *record) {
-	at := t.bucket(r.hash)
-	for *at != r {
-		at = &(*at).next
-	}
-	*at = r.next
-	t.unlink(r)
-	heap.Remove(&t.byDue, int(r.index))
-}
+func (a rank) before(b rank) bool { return a.end < b.end || a.end == b.end && a.used < b.used }
 
-// touch makes the record the most recently used.
-func (t *table) touch(r *record) {
-	if t.newest != r {
-		t.unlink(r)
-		t.link(r)
-	}
-}
-
-func (t *table) link(r *record) {
-	if r.newer, r.older = nil, t.newest; t.newest != nil {
-		t.newest.newer = r
-	} else {
-		t.oldest = r
-	}
-	t.newest = r
-}
-
-func (t *table) unlink(r *record) {
-	if r.newer != nil {
-		r.newer.older = r.older
-	} else {
-		t.newest = r.older
-	}
-	if r.older != nil {
-		r.older.newer = r.newer
-	} else {
-		t.oldest = r.newer
-	}
-}
-
-// reschedule makes the record due when it ends. It must follow any change that
-// brings the end forward. A later end is noticed when the record falls due.
-func (t *table) reschedule(r *record) {
-	t.byDue[r.index].at = r.end()
-	heap.Fix(&t.byDue, int(r.index))
-}
-
-// sweep looks at up to steps records that are due, removes those that have
-// expired, and returns how many it removed.
-func (t *table) sweep(now int64, steps int) (removed int) {
-	for ; steps > 0 && t.hasDue(now); steps-- {
-		if r := t.byDue[0].record; r.end() > now {
-			t.reschedule(r)
-		} else {
-			t.remove(r)
-			removed++
-		}
-	}
-	return removed
-}
-
-func (t *table) hasDue(now int64) bool { return len(t.byDue) > 0 && t.byDue[0].at <= now }
-
-// due says when to look whether a record has expired.
-type due struct {
-	at     int64
+// queued is a record's place in a queue. A charge only raises a record's rank, and
+// to keep charges quick the place is left behind until it comes to the front.
+type queued struct {
+	rank   rank
 	record *record
 }
 
-type dueHeap []due
+// queue is a heap of the records of one class.
+type queue []queued
 
-func (h dueHeap) Len() int           { return len(h) }
-func (h dueHeap) Less(i, j int) bool { return h[i].at < h[j].at }
+func (q *queue) Len() int { return len(*q) }
 
-func (h dueHeap) Swap(i, j int) {
-	h[i], h[j] = h[j], h[i]
-	h[i].record.index, h[j].record.index = int32(i), int32(j)
+func (q *queue) Less(i, j int) bool { return (*q)[i].rank.before((*q)[j].rank) }
+
+func (q *queue) Swap(i, j int) {
+	all := *q
+	all[i], all[j] = all[j], all[i]
+	all[i].record.index = int32(i)
+	all[j].record.index = int32(j)
 }
 
-// Push completes heap.Interface. insert appends by itself, which saves an allocation.
-func (h *dueHeap) Push(x any) { *h = append(*h, x.(due)) }
+func (q *queue) Push(x any) {
+	r, _ := x.(*record)
+	r.index = int32(len(*q))
+	*q = append(*q, queued{rank: rankOf(r), record: r})
+}
 
-func (h *dueHeap) Pop() any {
-	*h = slices.Delete(*h, len(*h)-1, len(*h))
-	return nil
+func (q *queue) Pop() any {
+	last := len(*q) - 1
+	r := (*q)[last].record
+	(*q)[last] = queued{}
+	*q = (*q)[:last]
+	r.index = unqueued
+	return r
+}
+
+const unqueued = -1
+
+// catchUp gives the front its record's true rank, and reports whether it had that already.
+func (q *queue) catchUp() bool {
+	front := &(*q)[0]
+	current := rankOf(front.record)
+	if front.rank == current {
+		return true
+	}
+	front.rank = current
+	heap.Fix(q, 0)
+	return false
+}
+
+// name is what the counts that can inherit a ban from each other have in common.
+type name struct {
+	owner store.Owner
+	name  string
+}
+
+func nameOf(key *store.Key) name { return name{owner: key.Owner, name: key.Name} }
+
+// table finds records by key and by rank. Its zero value is empty.
+type table struct {
+	rings  map[name]*record
+	queues [classes]queue
+}
+
+// open returns the key's record, without what has expired. Pass it to close afterwards.
+func (t *table) open(key *store.Key, now int64) *record {
+	ring := t.rings[nameOf(key)]
+	if ring != nil {
+		for r := range ring.namesakes() {
+			if r.key.Kind == key.Kind && r.key.Window == key.Window {
+				r.expire(now)
+				return r
+			}
+		}
+	}
+	r := &record{key: *key, count: kinds[key.Kind](*key), index: unqueued}
+	if ring != nil {
+		r.next = ring.next
+		ring.next = r
+		return r
+	}
+	if t.rings == nil {
+		t.rings = map[name]*record{}
+	}
+	r.next = r
+	t.rings[nameOf(key)] = r
+	return r
+}
+
+// close queues a record by its rank, or removes it if it holds nothing.
+func (t *table) close(r *record, now int64) {
+	current := rankOf(r)
+	switch {
+	case current.end <= now:
+		t.remove(r)
+	case r.index == unqueued || r.class != classOf(r):
+		t.dequeue(r)
+		r.class = classOf(r)
+		heap.Push(&t.queues[r.class], r)
+	case current.before(t.queues[r.class][r.index].rank):
+		t.queues[r.class][r.index].rank = current
+		heap.Fix(&t.queues[r.class], int(r.index))
+	}
+}
+
+func (t *table) dequeue(r *record) {
+	if r.index != unqueued {
+		heap.Remove(&t.queues[r.class], int(r.index))
+	}
+}
+
+func (t *table) remove(r *record) {
+	t.dequeue(r)
+	if r.next == r {
+		delete(t.rings, nameOf(&r.key))
+		return
+	}
+	previous := r.next
+	for previous.next != r {
+		previous = previous.next
+	}
+	previous.next = r.next
+	t.rings[nameOf(&r.key)] = previous
+}
+
+func (t *table) size() (records int) {
+	for _, q := range &t.queues {
+		records += len(q)
+	}
+	return records
+}
+
+// sweep removes expired records, in at most some steps for each class.
+func (t *table) sweep(now int64, steps int) {
+	for c := range t.queues {
+		q := &t.queues[c]
+		for left := steps; left > 0 && len(*q) > 0 && (*q)[0].rank.end <= now; left-- {
+			if q.catchUp() {
+				t.remove((*q)[0].record)
+			}
+		}
+	}
+}
+
+// leastMissed returns the record to evict first, with the rank by which to compare it. It is nil if there is none.
+func (t *table) leastMissed(now int64) (least queued) {
+	for c := range t.queues {
+		q := &t.queues[c]
+		if len(*q) == 0 {
+			continue
+		}
+		for settled := false; !settled; {
+			settled = q.catchUp()
+		}
+		front := (*q)[0]
+		if front.rank.end > now {
+			front.rank.end += headStart[c]
+		}
+		if least.record == nil || front.rank.before(least.rank) {
+			least = front
+		}
+	}
+	return least
+}
+
+func (t *table) keys(owner store.Owner) (keys []store.Key) {
+	for _, q := range &t.queues {
+		for _, one := range q {
+			if one.record.key.Owner == owner {
+				keys = append(keys, one.record.key)
+			}
+		}
+	}
+	return keys
 }
