@@ -32,7 +32,7 @@ type fleet struct {
 	// by when all the others have entered again.
 	floor     int64
 	floorEnds time.Duration
-	counted   bool // size is of this fleet, and the instance has not been idle since
+	counted   bool // size was counted with this instance, which has not been idle since
 }
 
 func (f *fleet) init() {
@@ -78,8 +78,10 @@ func (f *fleet) member(now time.Duration) store.Member {
 	}
 	if f.decided.Swap(false) {
 		f.active = now
-		m.Stay = countsFor + renewEntryEvery
-		m.Renew = now-f.renewed >= renewEntryEvery
+	}
+	if idle := now - f.active; idle <= countsFor {
+		m.Stay = countsFor + renewEntryEvery - idle
+		m.Renew = f.active-f.renewed >= renewEntryEvery
 	}
 	return m
 }
@@ -91,17 +93,17 @@ func (f *fleet) update(m store.Member, view store.View, began time.Duration) {
 	if m.Fleet != f.name {
 		return
 	}
-	if m.Renew || view.Joined {
+	if m.Renew {
 		f.renewed = began
 	}
-	if f.counted && (view.Joined || view.Instances == 0) {
+	if f.counted && view.Joined {
 		f.floor = f.size.Load()
 		f.floorEnds = began + countsFor
 	}
 	if began >= f.floorEnds {
 		f.floor = 0
 	}
-	f.counted = view.Instances > 0
+	f.counted = m.Stay > 0
 	f.size.Store(max(int64(view.Instances), f.floor))
 }
 
@@ -132,7 +134,7 @@ func (g *Guard) leave(ctx context.Context) error {
 	l.fleet.mu.Lock()
 	entered := l.fleet.entered != ""
 	l.fleet.renewed = longAgo
-	l.fleet.counted = false
+	l.fleet.active = longAgo
 	l.fleet.mu.Unlock()
 	if !entered {
 		return nil

@@ -2,152 +2,250 @@ package redisstore
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
-	"hash/crc32"
 	"math/rand/v2"
+	"slices"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/ratelimit/ratelimit/store"
-	"github.com/ratelimit/ratelimit/store/internal/bounds"
+	"github.com/ratelimit/ratelimit/store/internal/overridetext"
 )
 
-// This file is the Go side of overrides.lua, which describes what is stored.
+// This file is the Go side of lua/overrides.lua and lua/journal.lua. A change reads
+// buckets, edits them here, and swaps them in unless another change has come between.
 
+var overridesScript = newScript("read", "fleet", "journal", "overrides")
+
+// The statuses of the script.
 const (
-	overrideBuckets = 256
-	// noOverrides is the version while no summary is stored. Stored versions are higher.
-	noOverrides = 1
-
-	summaryMagic, summaryVersionEnd = "RO", 8
-	recordHeaderSize                = 10
-
 	overridesCorrupt        = 'C'
 	overridesFull           = 'F'
 	overridesNeedAllBuckets = 'A'
+	overridesOvertaken      = 'O'
 )
 
-// SetOverride implements [store.OverrideKeeper].
+const (
+	allBuckets = -1
+
+	journalEntrySize = 14
+	// Events that stand in a journal entry in place of a bucket.
+	journalBegun    = 256
+	journalUnlisted = 258
+)
+
+func (l layout) journalKey() string { return l.overridesKey() + ":journal" }
+
+// overrideKeys returns the script's keys for one bucket, or for allBuckets.
+func (l layout) overrideKeys(bucket int) []string {
+	keys := []string{l.overridesKey(), l.journalKey()}
+	if bucket != allBuckets {
+		return append(keys, l.bucketKey(bucket))
+	}
+	for bucket := range overrideBuckets {
+		keys = append(keys, l.bucketKey(bucket))
+	}
+	return keys
+}
+
+// SetOverride implements [store.Overrides].
 func (s *Store) SetOverride(ctx context.Context, o store.Override) error {
-	if err := bounds.CheckOverride(o); err != nil {
+	if err := overridetext.Check(o, s.Now()); err != nil {
 		return fmt.Errorf("redisstore: %w", err)
 	}
-	reply, err := s.runOverrides(ctx, "set", o, 1)
-	if err == nil && reply[0] == overridesNeedAllBuckets {
-		reply, err = s.runOverrides(ctx, "set", o, overrideBuckets)
+	return s.editBucket(ctx, o.Place(), func(b bucketRecords, now int64) (bucketRecords, int64) {
+		lasts := o.Ends.Sub(s.Now()) + time.Millisecond - 1
+		ends := now + max(lasts.Milliseconds(), 1)
+		return b.with(o, ends), ends
+	})
+}
+
+// RemoveOverrides implements [store.Overrides]. The removal is noted even if there is
+// nothing to remove, since an instance may be about to put the override back.
+func (s *Store) RemoveOverrides(ctx context.Context, key store.OverrideKey) error {
+	return s.editBucket(ctx, key, func(b bucketRecords, _ int64) (bucketRecords, int64) {
+		return b.without(key), 0
+	})
+}
+
+// editBucket changes the overrides that a key covers. Given Redis's time, edit returns
+// the new records and the end of the one that it has set, if any.
+func (s *Store) editBucket(ctx context.Context, key store.OverrideKey, edit func(bucketRecords, int64) (bucketRecords, int64)) error {
+	bucket := bucketOf(key.ID)
+	return s.untilSwapped(ctx, func() (string, error) {
+		read, err := s.readBuckets(ctx, bucket, cursor{}, []byte{byte(bucket)})
+		if err != nil {
+			return "", err
+		}
+		records, ends := edit(read.buckets[bucket], read.now)
+		growth := len(records) - len(read.buckets[bucket])
+		bytes, latest := records.encode()
+		return s.runOverrides(ctx, bucket, "swap", read.version, hashKey(key), growth, ends, store.MaxOverrides, bucket, bytes, latest)
+	})
+}
+
+// RestoreOverrides implements [store.Overrides].
+func (s *Store) RestoreOverrides(ctx context.Context, known store.View, lost []store.Override) error {
+	var wanted []byte
+	for _, o := range lost {
+		wanted = append(wanted, byte(bucketOf(o.ID)))
 	}
-	if err == nil && reply[0] == overridesFull {
+	slices.Sort(wanted)
+	wanted = slices.Compact(wanted)
+	return s.untilSwapped(ctx, func() (string, error) {
+		read, err := s.readBuckets(ctx, allBuckets, decodeCursor(known.Cursor), wanted)
+		if err != nil {
+			return "", err
+		}
+		restored := map[int]bool{}
+		for _, o := range lost {
+			bucket := bucketOf(o.ID)
+			if read.hasLost(&o) && !read.buckets[bucket].has(o.Place()) {
+				read.buckets[bucket] = read.buckets[bucket].with(o, o.Stamp)
+				restored[bucket] = true
+			}
+		}
+		if len(restored) == 0 {
+			return "", nil
+		}
+		args := []any{read.version, 0, "", 0, store.MaxOverrides}
+		for bucket := range restored {
+			bytes, latest := read.buckets[bucket].encode()
+			args = append(args, bucket, bytes, latest)
+		}
+		return s.runOverrides(ctx, allBuckets, "swap", args...)
+	})
+}
+
+// untilSwapped repeats an attempt, which returns a swap's reply, while other changes overtake it.
+func (s *Store) untilSwapped(ctx context.Context, attempt func() (string, error)) error {
+	var reply string
+	err := s.runAdmin(ctx, store.Owner{}, func() (err error) {
+		for ctx.Err() == nil {
+			reply, err = attempt()
+			if err != nil || reply != string(overridesOvertaken) {
+				return err
+			}
+		}
+		return ctx.Err()
+	})
+	if err == nil && reply == string(overridesFull) {
 		return fmt.Errorf("redisstore: %w", store.ErrTooManyOverrides)
 	}
 	return err
 }
 
-// RemoveOverride implements [store.OverrideKeeper].
-func (s *Store) RemoveOverride(ctx context.Context, id string) error {
-	_, err := s.runOverrides(ctx, "remove", store.Override{ID: id}, 1)
-	return err
+// runOverrides runs an operation on one bucket or allBuckets, and returns the reply with its status.
+func (s *Store) runOverrides(ctx context.Context, bucket int, operation string, args ...any) (string, error) {
+	reply, err := s.evalOverrides(ctx, s.layout.overrideKeys(bucket), operation, args...)
+	if err == nil && reply[0] == overridesNeedAllBuckets {
+		return s.evalOverrides(ctx, s.layout.overrideKeys(allBuckets), operation, args...)
+	}
+	return reply, err
 }
 
-// Overrides implements [store.OverrideKeeper]. While the version is unchanged, or
-// there are no overrides, it costs one GETRANGE of eight bytes.
-func (s *Store) Overrides(ctx context.Context, version uint64) (store.OverrideList, error) {
-	var summary string
-	err := s.runAdmin(ctx, store.Owner{}, func() (err error) {
-		summary, err = s.readVersion(ctx)
-		return err
-	})
-	switch {
-	case redis.HasErrorPrefix(err, "WRONGTYPE"):
-		return store.OverrideList{}, corrupt(s.layout.overridesKey())
-	case err != nil:
-		return store.OverrideList{}, err
-	case summary == "":
-		return store.OverrideList{Version: noOverrides}, nil
-	case summary == string(appendUint([]byte(summaryMagic), 6, int64(version))):
-		return store.OverrideList{Version: version}, nil
-	}
-	reply, err := s.runOverrides(ctx, "list", store.Override{}, overrideBuckets)
-	if err != nil {
-		return store.OverrideList{}, err
-	}
-	list, ok := decodeOverrides(reply[1:])
-	if !ok {
-		return store.OverrideList{}, corrupt(s.layout.overridesKey() + ":*")
-	}
-	return list, nil
-}
-
-// readVersion returns the start of the summary, up to the end of its version.
-func (s *Store) readVersion(ctx context.Context) (summary string, err error) {
-	err = pastClosedConnections(func() error {
-		summary, err = s.topology.client.GetRange(ctx, s.layout.overridesKey(), 0, summaryVersionEnd-1).Result()
-		return err
-	})
-	return summary, err
-}
-
-// runOverrides runs the script on a number of buckets, starting with the
-// override's own. Without an error, the reply has at least its status.
-func (s *Store) runOverrides(ctx context.Context, operation string, o store.Override, buckets int) (string, error) {
-	args := []any{1 + buckets, s.layout.overridesKey()}
-	own := int(crc32.ChecksumIEEE([]byte(o.ID)) % overrideBuckets)
-	for i := range buckets {
-		args = append(args, s.layout.bucketKey((own+i)%overrideBuckets))
-	}
-	version := noOverrides + 1 + rand.Int64N(1<<46)
-	args = append(args, operation, version, o.ID, o.Value, o.TTL.Milliseconds(), store.MaxOverrides)
-
-	var reply string
-	send := func(verb, body string) (err error) {
-		cmd := newEval(ctx, append([]any{verb, body}, args...))
-		err = s.topology.client.Process(ctx, cmd)
-		if reply = cmd.Val(); err == nil && reply == "" {
-			return errBadReply
-		}
-		return err
-	}
-	err := s.runAdmin(ctx, store.Owner{}, func() error {
-		// The script is never sent twice, so a read first finds a connection that is open.
-		if _, err := s.readVersion(ctx); err != nil && !isReply(err) {
-			return notApplied{err}
-		}
-		err := send("evalsha", overridesScript.sha)
-		if isMissingScript(err) {
-			return send("eval", overridesScript.source)
-		}
-		return err
-	})
+// evalOverrides makes one call of the script. Without an error, the reply has at least its status.
+func (s *Store) evalOverrides(ctx context.Context, keys []string, operation string, args ...any) (string, error) {
+	random := 1<<32 + rand.Int64N(1<<46) // the script counts up from it, in six bytes
+	reply, err := s.eval(ctx, overridesScript, keys, append([]any{operation, random}, args...)...)
 	switch {
 	case err != nil:
 		return "", err
+	case reply == "":
+		return "", errBadReply
 	case reply[0] == overridesCorrupt:
 		return "", corrupt(reply[1:])
 	}
 	return reply, nil
 }
 
-// decodeOverrides reads Redis's time, the version and the records of all buckets.
-func decodeOverrides(reply string) (list store.OverrideList, ok bool) {
-	if len(reply) < 12 {
-		return list, false
+func (s *Store) readBuckets(ctx context.Context, bucket int, known cursor, wanted []byte) (*overridesRead, error) {
+	reply, err := s.runOverrides(ctx, bucket, "read", known.Version, wanted)
+	if err != nil {
+		return nil, err
 	}
-	now, records := uint48(reply), reply[12:]
-	list.Version = uint64(max(uint48(reply[6:]), noOverrides))
-	for len(records) >= recordHeaderSize {
-		ends, sizes := uint48(records), []byte(records[6:recordHeaderSize])
-		idEnd := recordHeaderSize + int(binary.BigEndian.Uint16(sizes))
-		valueEnd := idEnd + int(binary.BigEndian.Uint16(sizes[2:]))
-		if valueEnd > len(records) {
-			break
-		}
-		if ends > now {
-			list.Overrides = append(list.Overrides, store.Override{
-				ID: records[recordHeaderSize:idEnd], Value: records[idEnd:valueEnd], TTL: time.Duration(ends-now) * time.Millisecond,
-			})
-		}
-		records = records[valueEnd:]
+	return s.layout.decodeRead(reply[1:], known)
+}
+
+// overridesRead is the script's reply to a read or a look.
+type overridesRead struct {
+	now, version, journalBirth int64
+	buckets                    map[int]bucketRecords
+
+	// edited holds the hashes of the keys that have been set or removed since the known
+	// version. It is nil if the journal cannot vouch for that.
+	edited map[int64]bool
+}
+
+func (l layout) decodeRead(reply string, known cursor) (*overridesRead, error) {
+	const headerSize, bucketHeaderSize = 23, 5
+	if len(reply) < headerSize {
+		return nil, errBadReply
 	}
-	return list, records == ""
+	read := &overridesRead{
+		now:          uint48(reply),
+		version:      uint48(reply[6:]),
+		journalBirth: uint48(reply[12:]),
+		buckets:      map[int]bucketRecords{},
+	}
+	continuous := reply[18] == 1
+	entries, rest, ok := cutSized(reply[19:])
+	if !ok {
+		return nil, errBadReply
+	}
+	if continuous || read.journalBirth != known.JournalBirth {
+		read.edited = editedKeys(entries, continuous)
+	}
+	for len(rest) >= bucketHeaderSize {
+		bucket := int(rest[0])
+		var bytes string
+		bytes, rest, ok = cutSized(rest[1:])
+		if !ok {
+			return nil, errBadReply
+		}
+		read.buckets[bucket], ok = decodeBucket(bytes, read.now)
+		if !ok {
+			return nil, corrupt(l.bucketKey(bucket))
+		}
+	}
+	return read, nil
+}
+
+// cutSized splits off the bytes whose size is in the first four.
+func cutSized(b string) (bytes, rest string, ok bool) {
+	end := 4 + int(binary.BigEndian.Uint32([]byte(b[:4])))
+	if end > len(b) {
+		return "", "", false
+	}
+	return b[4:end], b[end:], true
+}
+
+// editedKeys returns the hashes in journal entries, or nil if changes are missing from them.
+// Entries that do not continue from the known version are those of a journal made after a loss.
+func editedKeys(entries string, continuous bool) map[int64]bool {
+	edited := map[int64]bool{}
+	for at := 0; at+journalEntrySize <= len(entries); at += journalEntrySize {
+		what := binary.BigEndian.Uint16([]byte(entries[at+6 : at+8]))
+		trimmed := at == 0 && !continuous && what != journalBegun
+		if trimmed || what == journalUnlisted {
+			return nil
+		}
+		edited[uint48(entries[at+8:])] = true
+	}
+	return edited
+}
+
+// hasLost reports whether an override that the known version had must have been lost, if it is gone.
+func (r *overridesRead) hasLost(o *store.Override) bool {
+	if r.edited == nil || o.Stamp <= r.now {
+		return false
+	}
+	return !r.edited[hashKey(o.Place())] && !r.edited[hashKey(store.OverrideKey{ID: o.ID})]
+}
+
+// hashKey is part of the stored format.
+func hashKey(key store.OverrideKey) int64 {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d:%s%s:%s", len(key.ID), key.ID, key.Effect, key.Quota))
+	return uint48(string(sum[:6]))
 }
