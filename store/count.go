@@ -174,7 +174,7 @@ const (
 	//
 	// Confirmed units of the charge are kept for good, and count towards the Ban. The store
 	// sums them apart, and lets them expire as the count does. If both that sum and the use
-	// then leave less than Cost of the capacity, a ban starts.
+	// then leave less than Cost of the capacity, a ban starts. With a Cost of 0 none does.
 	Settle
 	// Renew keeps the slot that Receipt names, of Units, for Lease from now. If the count
 	// lacks it, it is taken, even past the limit. On any other count, Renew keeps Units of
@@ -257,7 +257,9 @@ type Answer struct {
 	Crowded bool
 	// Gone is for a calendar count. On a Charge it says that the Epoch was not the expected
 	// one. On a Settle or Renew it says that the receipt's period runs on, but its count
-	// has been lost: it is absent, or has another epoch and no mark against Restore.
+	// has been lost: it is absent, or has another epoch and no mark against Restore. A Settle
+	// of a final charge then still takes its Units off a count that has been restored. On a
+	// Restore it says that the count had been lost.
 	Gone bool
 
 	// Err is set only by Adjust, for a change that was not made. It wraps [ErrCorrupt] or [ErrNotApplied].

@@ -2,9 +2,7 @@ package guard
 
 import (
 	"context"
-	"errors"
-	"log/slog"
-	"slices"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,189 +11,232 @@ import (
 )
 
 const (
-	// A round of background work makes at most callsInRound store calls, and the next
-	// starts after a pause. That is at most 3,200 calls a second.
-	callsInRound = 32
-	roundPause   = 10 * time.Millisecond
-	// backgroundTimeout is long, since nobody waits, and a write that times out is lost.
-	backgroundTimeout = 2 * time.Second
-	// idleAfter is how long the work waits for a server after the last decision.
-	// The next decision resumes it.
-	idleAfter = time.Hour
-	logEvery  = 10 * time.Second
+	// A round writes so many counts at once. The next waits as long as this one took, which
+	// leaves the store at least half of its time for decisions. Shutdown does not wait.
+	countsInRound      = 64
+	countsInShutdown   = 512
+	shortestPause      = time.Millisecond
+	visitsInShardRound = 64
 
-	maxRetries = 10_000
+	// While nothing can be written, rounds grow from idlePause to stuckPause apart. That keeps
+	// the probes going, and a probe that succeeds starts a round at once. After patience a
+	// Guard that may have been thrown away looks only every longestPause.
+	idlePause    = 100 * time.Millisecond
+	stuckPause   = probeFor / 2
+	patience     = time.Hour
+	longestPause = time.Minute
+
+	// writeTimeout is the least time that a write has which no request waits for.
+	writeTimeout = time.Second
+	logEvery     = 10 * time.Second
+	shutdownPoll = 5 * time.Millisecond
 )
 
-// background writes the backlog to the store, and retries corrections that surely
-// were not applied. It runs on timers, and only while it has work.
-type background struct {
-	store   store.Store
-	backlog backlog
-	now     func() time.Duration
-	timeout time.Duration
-	logger  func() *slog.Logger
-	ready   func(store.Owner) bool // the owner's server is not known to be failing
-	wrote   func(store.Change)
-	// unanswered is told of units whose write may or may not have been applied.
-	unanswered func(key store.Key, units int64, now, end time.Duration)
-
-	running  atomic.Bool
-	lastUsed atomic.Int64 // when a decision last came
-	logged   time.Duration
+// writer writes the backlogs in rounds. It runs on a timer, and only while there are any.
+type writer struct {
+	sending   atomic.Int64 // calls of send in progress
+	shutdowns atomic.Int32 // calls of Shutdown in progress
 
 	mu      sync.Mutex
-	retries []retry
-	waiting atomic.Int64 // len(retries)
-	lost    atomic.Int64 // corrections given up since that was last logged
+	timer   *time.Timer
+	due     time.Time // of the next round; zero if none is
+	running bool
+
+	// These belong to the round that is running.
+	nextShard        int
+	progress, logged time.Time
 }
 
-// retry is a correction to try again until it is done or of no more use.
-type retry struct {
-	owner store.Owner
-	until time.Duration
-	try   func() (done bool)
-}
-
-func (b *background) retryLater(r retry) {
-	b.mu.Lock()
-	if len(b.retries) < maxRetries {
-		b.retries = append(b.retries, r)
-	} else {
-		b.lost.Add(1)
-	}
-	b.waiting.Store(int64(len(b.retries)))
-	b.mu.Unlock()
-	b.resume(b.now())
-}
-
-func (b *background) hasWork() bool {
-	return b.backlog.size.Load() > 0 || b.waiting.Load() > 0 || b.lost.Load() > 0 || b.backlog.dropped.Load() > 0
-}
-
-// resume starts the rounds if there is work for them.
-func (b *background) resume(now time.Duration) {
-	if !b.hasWork() {
+// writeWithin sees to it that a round starts within a time.
+func (g *Guard) writeWithin(d time.Duration) {
+	w := &g.writer
+	due := time.Now().Add(d)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.due.IsZero() && !w.due.After(due) || !g.hasWork() {
 		return
 	}
-	b.lastUsed.Store(int64(now))
-	if !b.running.Load() && !b.running.Swap(true) {
-		go b.round()
+	w.due = due
+	switch {
+	case w.running: // it sets the timer when it ends
+	case w.timer == nil:
+		w.timer = time.AfterFunc(d, g.round)
+	default:
+		w.timer.Reset(d)
 	}
 }
 
-func (b *background) round() {
-	now := b.now()
-	var wg sync.WaitGroup
-	var progress atomic.Bool
-	retries := b.nextRetries(now)
-	for _, r := range retries {
-		wg.Go(func() {
-			if r.try() {
-				progress.Store(true)
-			} else {
-				b.mu.Lock()
-				defer b.mu.Unlock()
-				b.retries = append(b.retries, r)
-				b.waiting.Store(int64(len(b.retries)))
-			}
-		})
+func (g *Guard) hasWork() bool {
+	m := &g.memory
+	return m.bytes.Load() > 0 || m.unanswered.Load() > 0 || m.overflowed.Load() > 0
+}
+
+func (g *Guard) round() {
+	w := &g.writer
+	w.mu.Lock()
+	if w.running {
+		w.mu.Unlock()
+		return
 	}
-	// An answer can be asked for at most one timeout before it is heard.
-	for _, w := range b.backlog.next(callsInRound-len(retries), b.ready, now, now-2*b.timeout) {
+	w.running, w.due = true, time.Time{}
+	w.mu.Unlock()
+
+	start := time.Now()
+	wrote := g.writeSome()
+	pause := w.pauseAfter(start, wrote)
+	if g.memory.bytes.Load() == 0 || time.Since(w.logged) >= logEvery {
+		if g.logDropped() {
+			w.logged = time.Now()
+		}
+	}
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.running = false
+	if !w.due.IsZero() && !wrote {
+		pause = min(pause, time.Until(w.due))
+	}
+	w.due = time.Time{}
+	if !g.hasWork() {
+		w.progress = time.Time{}
+		return
+	}
+	w.due = time.Now().Add(pause)
+	w.timer.Reset(pause)
+}
+
+func (w *writer) pauseAfter(start time.Time, wrote bool) time.Duration {
+	if wrote || w.progress.IsZero() {
+		w.progress = time.Now()
+	}
+	hurried := w.shutdowns.Load() > 0
+	switch stuck := time.Since(w.progress); {
+	case wrote && hurried:
+		return 0
+	case wrote:
+		return max(shortestPause, time.Since(start))
+	case hurried:
+		return idlePause
+	case stuck > patience:
+		return longestPause
+	default:
+		return min(max(stuck, idlePause), stuckPause)
+	}
+}
+
+// writeSome writes the backlogs of some counts, and reports whether any got through.
+func (g *Guard) writeSome() (wrote bool) {
+	most := countsInRound
+	if g.writer.shutdowns.Load() > 0 {
+		most = countsInShutdown
+	}
+	var counts []dueCount
+	for range shards {
+		if len(counts) >= most {
+			break
+		}
+		g.writer.nextShard = (g.writer.nextShard + 1) % shards
+		counts = g.appendDue(counts, &g.memory.shards[g.writer.nextShard], most)
+	}
+
+	ctx, cancel := context.WithTimeout(context.Background(), max(g.config.Timeout, writeTimeout))
+	defer cancel()
+	var wg sync.WaitGroup
+	var succeeded atomic.Bool
+	for _, count := range counts {
 		wg.Go(func() {
-			if b.write(w) {
-				progress.Store(true)
+			if g.catchUp(ctx, count.id, &count.key) == nil {
+				succeeded.Store(true)
 			}
 		})
 	}
 	wg.Wait()
-
-	now = b.now()
-	finished := b.backlog.size.Load() == 0 && b.waiting.Load() == 0
-	if finished || now >= b.logged+logEvery {
-		b.logLosses(now)
-	}
-	switch {
-	case finished || now > time.Duration(b.lastUsed.Load())+idleAfter:
-		if b.running.Store(false); finished {
-			b.resume(now) // for work that has come in this moment
-		}
-	case progress.Load():
-		time.AfterFunc(roundPause, b.round)
-	default:
-		time.AfterFunc(probeEvery/2, b.round)
-	}
+	return succeeded.Load()
 }
 
-// nextRetries takes up to half a round of those whose servers are ready.
-func (b *background) nextRetries(now time.Duration) (next []retry) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.retries = slices.DeleteFunc(b.retries, func(r retry) bool {
-		if now >= r.until {
+type dueCount struct {
+	id  countID
+	key store.Key
+}
+
+// appendDue appends counts of a shard that have something to write to a server that is
+// well. On its way it drops what has expired.
+func (g *Guard) appendDue(counts []dueCount, s *shard, most int) []dueCount {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := g.now()
+	for _, backlogs := range [...]map[countID]*backlog{s.billed, s.passing} {
+		visits := 0
+		for id, b := range backlogs {
+			visits++
+			if visits > visitsInShardRound || len(counts) >= most {
+				break
+			}
+			g.memory.tidy(b, now)
+			if b.due() && (!g.failing() || g.breaker.ready(g.server(b.Key.Owner))) {
+				counts = append(counts, dueCount{id, b.Key})
+			}
+		}
+	}
+	return counts
+}
+
+// due reports whether a backlog that has been tidied has anything that can be written now.
+func (b *backlog) due() bool {
+	if b.writing != nil {
+		return false
+	}
+	for _, o := range b.orders {
+		if !o.out {
 			return true
 		}
-		take := len(next) < callsInRound/2 && b.ready(r.owner)
-		if take {
-			next = append(next, r)
-		}
-		return take
-	})
-	b.waiting.Store(int64(len(b.retries)))
-	return next
-}
-
-// adjust makes a store call that nobody waits for.
-func (b *background) adjust(changes []store.Change) (store.AdjustResult, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), max(b.timeout, backgroundTimeout))
-	defer cancel()
-	res, err := b.store.Adjust(ctx, store.AdjustRequest{Changes: changes})
-	if !errors.Is(err, store.ErrNotApplied) {
-		for _, change := range changes {
-			b.wrote(change)
+	}
+	for _, e := range b.entries {
+		if !e.is(out) {
+			return true
 		}
 	}
-	return res, err
+	return false
 }
 
-func (b *background) write(w write) (ok bool) {
-	res, err := b.adjust(w.changes)
-	if units, end := b.backlog.done(w, res, err, b.now()); units > 0 {
-		b.unanswered(w.changes[0].Key, units, b.now(), end)
+// logDropped logs by how many units the store may differ from what was served, and reports whether it has.
+func (g *Guard) logDropped() bool {
+	unanswered := g.memory.unanswered.Swap(0)
+	if unanswered > 0 {
+		g.config.Logger().Warn("ratelimit: replies were lost, so counts may be too high or too low by this many units in all", "dropped", unanswered)
 	}
-	return err == nil
+	overflowed := g.memory.overflowed.Swap(0)
+	if overflowed > 0 {
+		g.config.Logger().Warn("ratelimit: the backlog was full, so this many units will not be written", "dropped", overflowed)
+	}
+	return unanswered+overflowed > 0
 }
 
-// Stranded implements [split.Recoverer]. It takes back what a refused or failed
-// decision has left charged, if that is safe.
-func (b *background) Stranded(changes []store.Change, err error) {
-	// Giving a slot back twice does no harm.
-	repeatable := !slices.ContainsFunc(changes, func(ch store.Change) bool { return ch.Key.Kind != store.InFlight })
-	settled := func(err error) bool {
-		again := errors.Is(err, store.ErrNotApplied) || err != nil && repeatable
-		if err != nil && !again {
-			b.lost.Add(1)
+// Shutdown stops the work that is running, writes the backlogs as fast as the store takes
+// them, and leaves the fleet. If ctx ends first, it may be called again.
+func (g *Guard) Shutdown(ctx context.Context) error {
+	g.writer.shutdowns.Add(1)
+	defer g.writer.shutdowns.Add(-1)
+	defer g.logDropped()
+	g.breaker.probeNow()
+	g.writeWithin(0)
+	g.leases.stopAll(ctx)
+
+	poll := time.NewTicker(shutdownPoll)
+	defer poll.Stop()
+	for {
+		// Read in the order in which work moves, so that none is missed on its way.
+		waiting := g.leases.stopping.Load() + g.writer.sending.Load() + g.memory.unwritten.Load()
+		if waiting == 0 {
+			break
 		}
-		return !again
+		select {
+		case <-poll.C:
+		case <-ctx.Done():
+			unwritten := max(1, g.leases.stopping.Load()+g.memory.unwritten.Load())
+			return fmt.Errorf("%d charges and corrections were not written: %w", unwritten, ctx.Err())
+		}
 	}
-	if settled(err) {
-		b.resume(b.now())
-		return
-	}
-	b.retryLater(retry{changes[0].Key.Owner, notYet, func() bool {
-		_, err := b.adjust(changes)
-		return settled(err)
-	}})
-}
-
-func (b *background) logLosses(now time.Duration) {
-	if units := b.backlog.dropped.Swap(0); units > 0 {
-		b.logged = now
-		b.logger().Warn("ratelimit: some of what an outage admitted was not written back, for lack of room or of a reply", "dropped", units)
-	}
-	if n := b.lost.Swap(0); n > 0 {
-		b.logged = now
-		b.logger().Warn("ratelimit: a rollback or correction failed and is not tried again, so its charge may stay", "dropped", n)
-	}
+	_ = g.leave(ctx) // the entry also ends by itself
+	return nil
 }

@@ -1,251 +1,326 @@
 package guard
 
 import (
-	"errors"
-	"iter"
-	"math"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/store"
 )
 
-const (
-	// maxEntries bounds a backlog to about 12 MB. Sliding counts may fill only a
-	// part of it, so that they cannot crowd out the calendar counts that are billed.
-	maxEntries        = 30_000
-	maxSlidingEntries = 24_000
+// maxOrders bounds the orders of one count. The oldest go first.
+const maxOrders = store.MaxSteps + 2
 
-	notYet = time.Duration(math.MaxInt64)
+// terms is all that writing to a count takes, besides the units.
+type terms struct {
+	store.Quota
+	id    countID
+	lease time.Duration
+	// cost is that of one request, for which a count must lack room before a ban starts.
+	cost  int64
+	alert func(percent int, a store.Answer)
+}
+
+// entry is units of one count that were admitted together. It is one slot, or one charge,
+// or several final charges that the store has not had yet. The shard's lock guards it.
+type entry struct {
+	// at is when the newest unit was admitted, and end when they all stop counting.
+	at, end time.Duration
+	// want is how many units the store should have, and have how many it has.
+	want, have int64
+	// confirmed is how many of them the store has yet to count towards a ban.
+	confirmed int64
+	receipt   store.Receipt
+	// progressEnd is when the progress lapses, unless it is renewed.
+	progressEnd time.Duration
+
+	charges uint16 // that it stands for, for Health
+	flags
+}
+
+// flags is the state of an entry, in bits so that 200,000 entries fit the bound.
+type flags uint16
+
+const (
+	// inProgress says that the work goes on, and heldInProgress that the store takes it to.
+	inProgress flags = 1 << iota
+	heldInProgress
+	// renewal says that the slot or the progress is due to be renewed.
+	renewal
+	// mayHold says that the store may have the slot, whatever have says.
+	mayHold
+	// out says that a call for the entry is on its way, so that no other may be made.
+	out
+	// closed says that nothing more can be written: it has expired, was reset, or has no receipt.
+	closed
+	// unanswered says that the store may have the units wrong, since a reply was lost.
+	unanswered
+	// listed says that the entry is in its count's backlog.
+	listed
 )
 
-// backlog is the charges that were admitted locally and that the store's answers
-// may not include yet. It is safe for concurrent use.
+// is reports whether any of these flags is set.
+func (f flags) is(which flags) bool { return f&which != 0 }
+
+func (f *flags) set(which flags, on bool) {
+	if on {
+		*f |= which
+	} else {
+		*f &^= which
+	}
+}
+
+func (e *entry) running(now time.Duration) bool { return e.is(inProgress) && now < e.progressEnd }
+
+// unsent reports whether the store knows nothing of the entry.
+func (e *entry) unsent() bool { return e.have == 0 && !e.is(out|closed|mayHold) }
+
+// nextOp returns the operation that brings the store nearer to the entry, or 0 if none is needed.
+func (e *entry) nextOp(kind store.Kind, now time.Duration) store.Op {
+	// Whether a period has ended is for the store's clock to say.
+	if e.is(closed) || now >= e.end && !kind.Calendar() {
+		return 0
+	}
+	if kind == store.InFlight {
+		switch {
+		case e.want == 0 && (e.have > 0 || e.is(mayHold)):
+			return store.Release
+		case e.want > 0 && (e.have == 0 || e.is(renewal)):
+			return store.Renew
+		}
+		return 0
+	}
+	switch {
+	case e.have == 0 && e.want > 0:
+		return store.Add
+	case e.have == 0:
+		return 0
+	case e.want < e.have || e.confirmed > 0 || e.is(heldInProgress) && !e.is(inProgress):
+		return store.Settle
+	case e.is(renewal) && e.is(inProgress):
+		return store.Renew
+	}
+	return 0
+}
+
+// change returns the entry's next change, if it has one that can go now.
+func (e *entry) change(t *terms, now time.Duration) (ch store.Change, due bool) {
+	op := e.nextOp(t.Key.Kind, now)
+	if op == 0 || e.is(out) {
+		return ch, false
+	}
+	ch = store.Change{Op: op, Quota: t.Quota, Receipt: e.receipt, Units: e.want}
+	switch op {
+	case store.Add:
+		ch.InProgress = e.running(now)
+		if t.Key.Kind != store.Bucket { // whose entries have had their refill here
+			ch.Age = max(0, now-e.at).Truncate(time.Millisecond)
+		}
+	case store.Settle:
+		ch.Units = e.have - e.want
+		ch.Confirmed, ch.Cost = e.confirmed, t.cost
+		if e.is(heldInProgress) && !e.is(inProgress) {
+			ch.Finished = e.have
+		}
+	case store.Renew:
+		ch.Lease = min(t.lease, max(e.end-now, time.Millisecond)).Truncate(time.Millisecond)
+	}
+	return ch, true
+}
+
+// applied notes that the store has made a change, and returns the units that the count has gained.
+func (e *entry) applied(ch *store.Change, a *store.Answer, now time.Duration) (delta int64) {
+	had := e.have
+	switch {
+	case ch.Op == store.Release:
+		e.have = 0
+		e.set(mayHold, false)
+	case ch.Key.Kind == store.InFlight:
+		e.have = ch.Units
+	case ch.Op == store.Add && a.Receipt == store.Receipt{}:
+		e.set(closed, true)
+	case ch.Op == store.Add:
+		e.have, e.receipt = ch.Units, a.Receipt
+		e.set(heldInProgress, ch.InProgress)
+	case a.Gone && e.is(heldInProgress) && now < e.progressEnd:
+		// Only final use is put back after a loss, so these units have to be added again.
+		e.have, e.receipt = 0, store.Receipt{}
+		e.set(heldInProgress, false)
+		return 0
+	case ch.Op == store.Settle:
+		e.have -= ch.Units
+		e.confirmed = max(0, e.confirmed-ch.Confirmed)
+		if ch.Finished > 0 {
+			e.set(heldInProgress, false)
+			e.receipt.Until = 0
+		}
+	case a.Receipt != store.Receipt{}:
+		e.receipt = a.Receipt
+	}
+	e.set(renewal, false)
+	return e.have - had
+}
+
+// order is a change to a count as a whole: a Clear, a Lock or a Restore.
+type order struct {
+	op store.Op
+	at time.Duration
+	// length is that of a Lock.
+	length time.Duration
+	// units, epoch and periodEnd are those of a Restore.
+	units     int64
+	epoch     uint64
+	periodEnd int64
+	out       bool
+}
+
+func (o *order) change(t *terms, now time.Duration) store.Change {
+	ch := store.Change{Op: o.op, Quota: t.Quota, Units: min(o.units, store.MaxUnits), Epoch: o.epoch, Lease: o.length}
+	ch.Age = max(0, now-o.at).Truncate(time.Millisecond)
+	if o.periodEnd != 0 {
+		ch.End = time.UnixMilli(o.periodEnd)
+	}
+	return ch
+}
+
+// backlog is what the store has yet to hear of one count. The shard's lock guards it.
 type backlog struct {
-	size    atomic.Int64 // entries; lets decisions skip the lock while there are none
-	dropped atomic.Int64 // units that will never be written, since that was last logged
-
-	mu     sync.Mutex
-	counts map[store.Key]*backlogCount
-	queue  []*backlogCount // each count once, in the order in which they are looked at
-	urgent []*backlogCount // those that a decision has just needed
-}
-
-// backlogCount is the entries of one count, oldest first.
-type backlogCount struct {
-	charge  store.Charge // the last one admitted
+	terms
+	// The orders are written before the entries.
+	orders  []*order
 	entries []*entry
-	urgent  bool
-	writing bool
+	// writing is closed when the write of this backlog that is under way has ended.
+	writing chan struct{}
+	// refilled is up to when the entries of a bucket have had their refill.
+	refilled time.Duration
+
+	// bytes and unwritten are its part of the memory's sums.
+	bytes, unwritten int32
 }
 
-// entry is local charges that can be written back as one. Its fields belong to
-// the backlog's lock.
-type entry struct {
-	at, end   time.Duration // when the newest was admitted, and when they stop counting
-	units     int64         // after corrections
-	confirmed int64         // units that the store has yet to hear are final
-	// written is how many units the store was given, under receipt.
-	written int64
-	receipt store.Receipt
-	// included is from when the store's answers include the entry.
-	included time.Duration
-	// final keeps the entry from being sent again: the store may have it but gave no
-	// receipt, or its count was reset.
-	final  bool
-	listed bool // in a backlogCount
+func (b *backlog) list(e *entry) {
+	if !e.is(listed) {
+		e.set(listed, true)
+		b.entries = append(b.entries, e)
+	}
 }
 
-func (e *entry) unwritten() bool { return !e.final && (e.units != e.written || e.confirmed > 0) }
+func (b *backlog) order(o *order) {
+	if len(b.orders) == maxOrders {
+		b.orders = slices.Delete(b.orders, 0, 1)
+	}
+	b.orders = append(b.orders, o)
+}
 
-// add enters units that were admitted now and count until end. It returns their
-// entry, or nil if there is no room. maybeStored says that the store may have them.
-func (b *backlog) add(ch *store.Charge, units int64, maybeStored bool, now, end time.Duration) *entry {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if c := b.counts[ch.Key]; c != nil && len(c.entries) > 0 && !maybeStored {
-		last := c.entries[len(c.entries)-1]
-		if last.included == notYet && !c.writing && last.units+units <= store.MaxUnits && sharesEntry(ch, last, now) {
-			last.at, last.end, last.units = now, max(last.end, end), last.units+units
-			return last
+// join moves the units of a final charge to an entry that counts for about as long, if
+// there is one. It returns the entry that has them. Coarse entries count somewhat longer.
+func (b *backlog) join(e *entry, coarse bool) *entry {
+	if !e.unsent() || e.is(inProgress) || e.charges > 1 || b.Key.Kind == store.InFlight {
+		return e
+	}
+	for _, other := range slices.Backward(b.entries[max(0, len(b.entries)-samples):]) {
+		if other == e || !other.unsent() || other.is(inProgress) || other.want+e.want > store.MaxUnits || !b.endTogether(e, other, coarse) {
+			continue
 		}
+		other.at, other.end = max(other.at, e.at), max(other.end, e.end)
+		other.want += e.want
+		other.confirmed += e.confirmed
+		other.charges = max(other.charges+1, other.charges) // stays at its highest value
+		e.set(closed, true)
+		return other
 	}
-	if size := b.size.Load(); size >= maxEntries || size >= maxSlidingEntries && ch.Key.Kind == store.Sliding {
-		if !maybeStored {
-			b.dropped.Add(units)
-		}
-		return nil
-	}
-	e := &entry{at: now, end: end, units: units, included: notYet, final: maybeStored}
-	if maybeStored {
-		e.included = now
-	}
-	b.list(ch, e)
 	return e
 }
 
-// sharesEntry reports whether a store would let a charge made now count for as long as e.
-func sharesEntry(ch *store.Charge, e *entry, now time.Duration) bool {
-	if ch.Key.Kind.Calendar() {
-		return now < e.end
-	}
+func (b *backlog) endTogether(e, other *entry, coarse bool) bool {
 	width := time.Millisecond
-	if ch.Limit > store.ExactLimit {
-		width = max(width, ch.Key.Window/store.ExactLimit)
+	switch {
+	case b.Key.Kind == store.Bucket:
+		return true
+	case b.Key.Kind.Calendar():
+		return max(e.at, other.at) < min(e.end, other.end)
+	case coarse:
+		width = max(width, b.Key.Window/4)
+	case b.Limit > store.ExactLimit || len(b.entries) > store.ExactLimit:
+		width = max(width, b.Key.Window/store.ExactLimit)
 	}
-	return e.at/width == now/width
+	return e.at/width == other.at/width
 }
 
-func (b *backlog) list(ch *store.Charge, e *entry) {
-	c := b.counts[ch.Key]
-	if c == nil {
-		if b.counts == nil {
-			b.counts = map[store.Key]*backlogCount{}
-		}
-		c = &backlogCount{}
-		b.counts[ch.Key], b.queue = c, append(b.queue, c)
-	}
-	c.charge, c.entries, e.listed = *ch, append(c.entries, e), true
-	b.size.Add(1)
-}
-
-// correct takes units off an entry, and confirms some, whether or not it has been written.
-func (b *backlog) correct(ch *store.Charge, e *entry, refunded, confirmed int64) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	e.units, e.confirmed = e.units-refunded, e.confirmed+confirmed
-	if !e.listed && e.unwritten() {
-		b.list(ch, e)
-	}
-}
-
-// missing returns the units of a count that an answer from the store may lack,
-// given when it was asked for, and the changes that would add them to an empty
-// count. It moves that count's write-back to the front.
-func (b *backlog) missing(key store.Key, asked, now time.Duration) (units int64, changes iter.Seq[store.Change]) {
-	each := func(visit func(*backlogCount, *entry) bool) {
-		if b.size.Load() == 0 {
-			return
-		}
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		if c := b.counts[key]; c != nil {
-			for _, e := range c.entries {
-				if e.included > asked && now < e.end && e.units > 0 && !visit(c, e) {
-					return
-				}
-			}
-		}
-	}
-	for c, e := range each {
-		if units += e.units; !c.urgent && e.unwritten() {
-			c.urgent, b.urgent = true, append(b.urgent, c)
-		}
-	}
-	return units, func(yield func(store.Change) bool) {
-		for c, e := range each {
-			if !yield(c.change(e, e.units, now)) {
-				return
-			}
+// takeOldest takes units off the oldest entries that the store knows nothing of.
+func (b *backlog) takeOldest(units int64) {
+	for _, e := range b.entries {
+		if units > 0 && e.unsent() {
+			taken := min(units, e.want)
+			e.want -= taken
+			e.confirmed = min(e.confirmed, e.want)
+			units -= taken
 		}
 	}
 }
 
-func (c *backlogCount) change(e *entry, delta int64, now time.Duration) store.Change {
-	return store.Change{Key: c.charge.Key, Limit: c.charge.Limit, Anchor: c.charge.Anchor, Delta: delta, Age: (now - e.at).Truncate(time.Millisecond)}
+// void gives up the entries, since their count has been emptied.
+func (b *backlog) void() {
+	for _, e := range b.entries {
+		e.set(closed, true)
+	}
 }
 
-// forget drops the entries of a count that was reset.
-func (b *backlog) forget(key store.Key) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if c := b.counts[key]; c != nil {
-		for _, e := range c.entries {
-			e.final, e.included, e.end = true, 0, 0
+// abandon gives up all that is not on its way.
+func (b *backlog) abandon() {
+	for _, e := range b.entries {
+		if !e.is(out) {
+			e.set(closed|unanswered, true)
 		}
 	}
+	b.orders = slices.DeleteFunc(b.orders, func(o *order) bool { return !o.out })
 }
 
-// write is one store call of a write-back: changes to one count, each for an entry.
-type write struct {
-	count   *backlogCount
-	entries []*entry
-	changes []store.Change
-}
-
-// next returns writes for at most n counts whose servers are ready. On its way it
-// drops the entries that have expired, or that answers have included since before settled.
-func (b *backlog) next(n int, ready func(store.Owner) bool, now, settled time.Duration) (writes []write) {
-	const visits = 1000 // bounds the time for which the lock is held
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	visit := func(c *backlogCount) {
-		if !c.writing && slices.ContainsFunc(c.entries, (*entry).unwritten) && ready(c.charge.Key.Owner) {
-			writes = append(writes, c.write(now))
+// owed returns by how many units the store differs from the entries that still count.
+func (b *backlog) owed(now time.Duration) (units int64) {
+	for _, e := range b.entries {
+		if now < e.end && !e.is(out|closed) {
+			units += max(e.want-e.have, e.have-e.want)
 		}
 	}
-	for ; len(b.urgent) > 0 && len(writes) < n; b.urgent = b.urgent[1:] {
-		b.urgent[0].urgent = false
-		visit(b.urgent[0])
-	}
-	for left := min(len(b.queue), visits); left > 0 && len(writes) < n; left-- {
-		c, before := b.queue[0], len(b.queue[0].entries)
-		c.entries = slices.DeleteFunc(c.entries, func(e *entry) bool {
-			// Whether a calendar period has ended is for the store's clock to say.
-			e.listed = c.writing || e.unwritten() && (now < e.end || c.charge.Key.Kind.Calendar()) ||
-				e.units > 0 && now < e.end && e.included > settled
-			return !e.listed
-		})
-		b.size.Add(int64(len(c.entries) - before))
-		if b.queue[0], b.queue = nil, b.queue[1:]; len(c.entries) == 0 {
-			delete(b.counts, c.charge.Key)
-		} else {
-			b.queue = append(b.queue, c)
-			visit(c)
-		}
-	}
-	if len(b.queue) == 0 { // a map keeps its memory
-		b.counts, b.queue, b.urgent = nil, nil, nil
-	}
-	return writes
+	return units
 }
 
-func (c *backlogCount) write(now time.Duration) write {
-	w := write{count: c}
-	for _, e := range c.entries {
-		if e.unwritten() && len(w.changes) < store.MaxCharges {
-			change := c.change(e, e.units-e.written, now)
-			if change.Receipt = e.receipt; e.confirmed > 0 {
-				change.Confirmed, change.Cost, change.Ban = e.confirmed, c.charge.Cost, c.charge.Ban
-			}
-			w.entries, w.changes = append(w.entries, e), append(w.changes, change)
-		}
+// end returns when the last entry stops counting.
+func (b *backlog) end() (last time.Duration) {
+	for _, e := range b.entries {
+		last = max(last, e.end)
 	}
-	c.writing = true
-	return w
+	return last
 }
 
-// done notes the outcome of a write. If that is unknown, it returns the units in
-// question, and until when they count.
-func (b *backlog) done(w write, res store.AdjustResult, err error, now time.Duration) (uncertain int64, end time.Duration) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	w.count.writing = false
-	if errors.Is(err, store.ErrNotApplied) {
+// prune drops the entries that need no more writing.
+func (b *backlog) prune(now time.Duration) {
+	b.entries = slices.DeleteFunc(b.entries, func(e *entry) bool {
+		e.set(listed, e.is(out) || e.nextOp(b.Key.Kind, now) != 0)
+		return !e.is(listed)
+	})
+	if cap(b.entries) > 4*len(b.entries)+4 {
+		b.entries = slices.Clone(b.entries)
+	}
+}
+
+// size returns the memory that the backlog takes, which is 0 if it can go, and the
+// number of its charges and corrections.
+func (b *backlog) size() (bytes, unwritten int32) {
+	if len(b.entries)+len(b.orders) == 0 && b.writing == nil {
 		return 0, 0
 	}
-	for i, e := range w.entries {
-		change := w.changes[i]
-		e.written, e.confirmed, e.included = e.written+change.Delta, e.confirmed-change.Confirmed, min(e.included, now)
-		if err != nil {
-			uncertain, end = uncertain+max(0, change.Delta), max(end, e.end)
-		} else if change.Delta > 0 {
-			e.receipt = res.Receipts[i]
-		}
-		e.final = e.final || err != nil || e.receipt == store.Receipt{}
+	bytes = int32(countBytes + entryBytes*len(b.entries) + orderBytes*len(b.orders))
+	if b.alert != nil {
+		bytes += alertBytes
 	}
-	b.dropped.Add(uncertain)
-	return uncertain, end
+	unwritten = int32(len(b.orders))
+	for _, e := range b.entries {
+		if e.have == 0 {
+			unwritten += int32(e.charges)
+		} else {
+			unwritten++
+		}
+	}
+	return bytes, unwritten
 }

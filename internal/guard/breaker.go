@@ -30,6 +30,8 @@ type breaker struct {
 	logger func() *slog.Logger
 	probe  func(store.Owner) error
 	server func(store.Owner) string
+	// recovered is told that a failing server has taken a write.
+	recovered func()
 
 	failing atomic.Int32  // len(outages), to keep the lock off the healthy path
 	serial  atomic.Uint64 // counts failures
@@ -64,7 +66,8 @@ func (b *breaker) tripped(server string) error {
 	if o == nil || !o.probing {
 		return nil
 	}
-	if o.lastWanted = time.Now(); o.failures < tripAt {
+	o.lastWanted = time.Now()
+	if o.failures < tripAt {
 		return nil
 	}
 	return o.cause
@@ -82,7 +85,8 @@ func (b *breaker) ready(server string) bool {
 	if o == nil || o.failures == 0 {
 		return true
 	}
-	if o.lastWanted = time.Now(); !o.probing {
+	o.lastWanted = time.Now()
+	if !o.probing {
 		o.probing = true
 		b.probeLater(server, o)
 	}
@@ -105,7 +109,8 @@ func (b *breaker) failed(server string, owner store.Owner, began uint64, timedOu
 		b.outages[server] = o
 		b.failing.Add(1)
 	}
-	o.cause, o.owner, o.lastFailed, o.lastWanted = cause, owner, now, now
+	o.cause, o.owner = cause, owner
+	o.lastFailed, o.lastWanted = now, now
 	if !o.probing {
 		o.probing = true
 		b.probeLater(server, o)
@@ -113,7 +118,8 @@ func (b *breaker) failed(server string, owner store.Owner, began uint64, timedOu
 	if timedOut || began >= o.serial {
 		o.serial = b.serial.Add(1)
 		// If only one connection has hung, a probe now ends the trip in a round trip.
-		if o.failures++; o.failures == tripAt && o.nextProbe.Stop() {
+		o.failures++
+		if o.failures == tripAt && o.nextProbe.Stop() {
 			o.nextProbe.Reset(0)
 		}
 	}
@@ -135,16 +141,34 @@ func (b *breaker) wrote(server string) {
 		if name != server && (o.probing || b.server(o.owner) != server) {
 			continue
 		}
-		if o.failures = 0; now.Sub(o.lastFailed) >= o.calm {
+		o.failures = 0
+		if now.Sub(o.lastFailed) >= o.calm {
 			delete(b.outages, name)
 			b.lastEnd, ended[name] = now, o
 			b.failing.Add(-1)
 		}
 	}
 	b.mu.Unlock()
+	b.recovered()
 	for name, o := range ended {
 		if !o.silent {
 			b.log(name).Info("ratelimit: outage ended; decisions are exact again", "lasted", now.Sub(o.began).Round(time.Millisecond))
+		}
+	}
+}
+
+// probeNow brings forward the next probe of each failing server.
+func (b *breaker) probeNow() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for server, o := range b.outages {
+		o.lastWanted = time.Now()
+		if !o.probing {
+			o.probing = true
+			b.probeLater(server, o)
+		}
+		if o.nextProbe.Stop() {
+			o.nextProbe.Reset(0)
 		}
 	}
 }

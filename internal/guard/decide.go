@@ -9,174 +9,403 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/split"
+	"github.com/ratelimit/ratelimit/policy"
 	"github.com/ratelimit/ratelimit/store"
 )
 
-// Decide may reorder the claims. It charges them together or not at all, by policy
-// for those whose server fails. It ignores ctx's end: a caller who hangs up is
-// decided like any other.
-func (g *Guard) Decide(ctx context.Context, claims []*Claim) (allowed bool, err error) {
-	if len(claims) == 0 {
+// maxRestores bounds how often one decision finds that a count is not the one it last saw.
+const maxRestores = 2
+
+// decision is one call of Decide or Peek.
+type decision struct {
+	guard  *Guard
+	outage policy.Outage
+	now    time.Duration
+	// unsettled has the calls whose outcome is not known yet. They are followed up only
+	// when the decision has said which of their charges are wanted.
+	unsettled []*flight
+}
+
+// Decide charges together or not at all, by the outage policy where a server fails. It
+// ignores ctx's end: a caller who hangs up is decided like any other. It may reorder the charges.
+func (g *Guard) Decide(ctx context.Context, look Look, charges []*Charge) (allowed bool, err error) {
+	if len(charges) == 0 {
 		return true, nil
 	}
-	asked := g.refusals.moment()
-	g.fallback.local.expire(asked.since)
-	if g.refusals.answer(claims, asked) {
+	d := decision{guard: g, outage: strictest(charges), now: g.now()}
+	for _, c := range charges {
+		d.begin(c)
+		c.stale = look.Stale
+	}
+	if d.refuseAsBefore(charges) {
 		yield()
 		return false, nil
 	}
-	g.order(claims)
-	if allowed, err = g.takeByServer(g.deadlines.detach(ctx), claims); err != nil {
-		return false, err
+
+	ctx = g.detach(ctx)
+	if look.Took > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, g.config.Timeout-look.Took)
+		defer cancel()
 	}
-	for _, c := range claims {
-		if c.Source == Stored {
-			g.refusals.record(&c.Charge, c.Count, !allowed, asked)
-		}
+	allowed, err = d.takeInSteps(ctx, store.Decide, charges)
+	for _, f := range d.unsettled {
+		g.follow(f)
 	}
-	if g.fallback.instances > 0 {
-		now := g.now()
-		switch fits := g.reconcile(claims, asked.since, now, allowed); {
-		case fits:
-			g.keepForWriteBack(claims, now)
-		case allowed:
-			g.withdraw(ctx, claims, asked)
-			allowed = false
-		}
-	}
-	g.background.resume(asked.since)
-	return allowed, nil
+	return allowed, err
 }
 
-// order sorts the claims for a store that charges them identity by identity, and
-// takes charges back when a later identity refuses. Until then they can get others
-// refused, or start a ban that no rollback lifts. So a count that is likely to refuse
-// goes first, an identity that can be banned goes last, and otherwise the narrowest leads.
-func (g *Guard) order(claims []*Claim) {
-	if !slices.ContainsFunc(claims[1:], func(c *Claim) bool { return c.Key.Owner != claims[0].Key.Owner }) {
-		return
+// begin readies a charge, which may have been refused before.
+func (d *decision) begin(c *Charge) {
+	c.id = d.guard.memory.id(&c.Key)
+	c.at = d.now
+	c.Source, c.Brief = Stored, false
+	c.after = nil
+	if c.Key.Kind == store.InFlight {
+		c.Slot = rand.Uint64() | 1
 	}
-	const afterAnyBreadth = math.MaxUint8 + 1
-	bannable := map[store.Owner]bool{}
-	for _, c := range claims {
-		if mayBan(&c.Charge) {
-			bannable[c.Key.Owner] = true
-		}
-	}
-	rank := func(c *Claim) int {
-		switch {
-		case !c.DryRun && g.refusals.likely(&c.Charge):
-			return -1
-		case bannable[c.Key.Owner]:
-			return afterAnyBreadth + int(c.Breadth)
-		}
-		return int(c.Breadth)
-	}
-	slices.SortStableFunc(claims, func(a, b *Claim) int { return rank(a) - rank(b) })
 }
 
-// yield is for answers that never block. A loop of them would otherwise keep its
-// CPU for 10 ms at a time, and a few dozen such loops would starve the calls that
-// wait on the store into timing out.
+// strictest returns the outage policy of a decision. Dry runs have no say in it.
+func strictest(charges []*Charge) policy.Outage {
+	outage, enforced := policy.OutageAllow, false
+	for _, c := range charges {
+		if c.DryRun {
+			continue
+		}
+		enforced = true
+		if c.Outage == policy.OutageDeny || outage == policy.OutageAllow {
+			outage = c.Outage
+		}
+	}
+	if !enforced {
+		return policy.OutageLocal
+	}
+	return outage
+}
+
+// refuseAsBefore reports whether the store has refused the same a moment ago, and then
+// fills in the answers. So a flood costs the store one call a second.
+func (d *decision) refuseAsBefore(charges []*Charge) (refused bool) {
+	for _, c := range charges {
+		if !d.repeat(c) {
+			return false
+		}
+		refused = refused || c.Answer.Exceeded && !c.DryRun
+	}
+	return refused
+}
+
+func (d *decision) repeat(c *Charge) (known bool) {
+	s := d.guard.memory.shard(c.id)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	last := s.seen[c.id]
+	if last == nil || s.backlog(c.id, c.Key.Kind) != nil {
+		return false
+	}
+	c.Answer, known = last.repeat(&c.Charge, d.now)
+	return known
+}
+
+// yield is for answers that never block. A loop of them would otherwise keep its CPU for
+// 10 ms at a time, and a few dozen such loops would starve the calls that wait on the
+// store into timing out.
 func yield() {
 	if rand.N(32) == 0 {
 		runtime.Gosched()
 	}
 }
 
-// takeByServer asks each server apart, so that a failure is blamed on the right
-// one, and the counts on the others stay exact.
-func (g *Guard) takeByServer(ctx context.Context, claims []*Claim) (bool, error) {
-	req, first := request(store.Decide, claims), attempt{guard: g, server: g.server(claims[0].Key.Owner)}
-	for i, c := range claims {
-		if !c.DryRun {
-			first.policy = max(first.policy, c.Policy)
-		}
-		first.oneOfSeveral = first.oneOfSeveral || i > 0 && g.server(c.Key.Owner) != first.server
+// takeInSteps makes the charges of each place in turn, and takes them back if a later step
+// refuses or fails. Others may be refused in between, but nobody is admitted past a limit.
+func (d *decision) takeInSteps(ctx context.Context, mode store.Mode, charges []*Charge) (allowed bool, err error) {
+	g := d.guard
+	left := [][]*Charge{charges}
+	if !onePlace(g, charges) {
+		d.order(charges)
+		left = byPlace(g, charges)
 	}
-	if !first.oneOfSeveral {
-		res, err := first.Take(ctx, req)
-		for i, count := range res.Counts {
-			claims[i].Count, claims[i].Source, claims[i].maybeStored = count, first.source, first.maybeStored
+	oneServer := len(left) == 1 || !slices.ContainsFunc(left, func(step []*Charge) bool {
+		return g.server(step[0].Key.Owner) != g.server(charges[0].Key.Owner)
+	})
+
+	var made, tentative []*Charge
+	allowed = true
+	for len(left) > 0 {
+		step := left[0]
+		left = left[1:]
+		if len(left) > 0 && mode == store.Decide {
+			tentative = holdAlerts(tentative, step)
 		}
-		return res.Allowed, err
+		fit, err := d.step(ctx, mode, step, oneServer)
+		switch {
+		case errors.Is(err, store.ErrSplit) && len(step) > 1:
+			d.order(step)
+			left = append(split(g, step), left...)
+		case err != nil:
+			d.takeBack(ctx, made)
+			return false, err
+		case !fit && mode == store.Decide:
+			d.takeBack(ctx, made)
+			d.countDenied(ctx, made)
+			allowed, mode = false, store.Refuse
+		case len(left) > 0 && mode == store.Decide:
+			made = append(made, step...)
+		}
 	}
-	return g.takeInParts(ctx, req, slices.Clone(claims), first)
+	if allowed && len(tentative) > 0 {
+		for _, c := range tentative {
+			c.Finish()
+		}
+		_ = g.correct(ctx, tentative) // what fails is sent later
+	}
+	return allowed, nil
 }
 
-// takeInParts makes an attempt like first on each of the claims' servers.
-func (g *Guard) takeInParts(ctx context.Context, req store.TakeRequest, claims []*Claim, first attempt) (bool, error) {
-	servers, groups := split.Group(len(claims), func(i int) string { return g.server(claims[i].Key.Owner) })
-	attempts, parts := slices.Repeat([]attempt{first}, len(servers)), make([]split.Part, len(servers))
-	for n, server := range servers {
-		attempts[n].server, parts[n] = server, split.Part{Counter: &attempts[n], Indexes: groups[n]}
-	}
-	res, err := split.Take(ctx, req, parts)
-	if err != nil {
-		return false, err
-	}
-	for n, a := range attempts {
-		for _, i := range groups[n] {
-			claims[i].Count, claims[i].Source, claims[i].maybeStored = res.Counts[i], a.source, a.maybeStored
+// holdAlerts puts the charges that could fire an alert in progress, since a later step may
+// take them back. It appends them to tentative.
+func holdAlerts(tentative, step []*Charge) []*Charge {
+	for _, c := range step {
+		if len(c.Alerts) > 0 && !c.InProgress {
+			c.Metered, c.InProgress = true, true
+			tentative = append(tentative, c)
 		}
 	}
-	return res.Allowed, nil
+	return tentative
 }
 
-// attempt is one decision's use of one server. Once it falls back, it stays there.
-type attempt struct {
-	guard       *Guard
-	server      string
-	policy      Policy
-	source      Source
-	maybeStored bool // the store failed, but may have made the charges
-	// oneOfSeveral leaves a third of the time, so that after a hung server the
-	// others can still be asked, or rolled back.
-	oneOfSeveral bool
+// takeBack undoes the earlier steps of a decision. What fails is sent later.
+func (d *decision) takeBack(ctx context.Context, made []*Charge) {
+	for _, c := range made {
+		c.Refund()
+	}
+	_ = d.guard.correct(ctx, made)
 }
 
-func (a *attempt) Take(ctx context.Context, req store.TakeRequest) (store.TakeResult, error) {
-	if deadline, _ := ctx.Deadline(); a.oneOfSeveral {
+// countDenied counts a refusal on the charges that were taken back, where refusals count.
+// The verdict stands whether or not that works.
+func (d *decision) countDenied(ctx context.Context, takenBack []*Charge) {
+	for _, c := range takenBack {
+		if c.CountDenied {
+			d.begin(c)
+			_, _ = d.step(ctx, store.Refuse, []*Charge{c}, true)
+		}
+	}
+}
+
+// order sorts the charges for a decision in steps. Until a step is taken back, it can get
+// others refused, or start a ban that no rollback lifts. So a count that is likely to refuse
+// goes first, an identity with a ban or alerts goes last, and otherwise the narrowest leads.
+func (d *decision) order(charges []*Charge) {
+	const afterAnyBreadth = math.MaxUint8 + 1
+	ranks := map[store.Owner]int{}
+	for _, c := range charges {
+		rank := int(c.Breadth)
+		if mayBan(&c.Charge) || len(c.Alerts) > 0 {
+			rank += afterAnyBreadth
+		}
+		ranks[c.Key.Owner] = max(ranks[c.Key.Owner], rank)
+	}
+	for _, c := range charges {
+		if !c.DryRun && d.likelyRefused(c) {
+			ranks[c.Key.Owner] = -1
+		}
+	}
+	slices.SortStableFunc(charges, func(a, b *Charge) int { return ranks[a.Key.Owner] - ranks[b.Key.Owner] })
+}
+
+func (d *decision) likelyRefused(c *Charge) bool {
+	s := d.guard.memory.shard(c.id)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	last := s.lastSeen(c.id, d.now)
+	if last == nil {
+		return false
+	}
+	t := c.terms()
+	return c.Ban != nil && d.now < last.banUntil || !fits(&c.Charge, last.usedAt(&t, d.now))
+}
+
+// step decides the charges of one place, by the store if it answers and else by policy.
+func (d *decision) step(ctx context.Context, mode store.Mode, charges []*Charge, oneServer bool) (fit bool, err error) {
+	if !oneServer {
+		// This leaves time to ask the other servers after a hung one, or to roll them back.
+		end, _ := ctx.Deadline()
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)*2/3)
+		ctx, cancel = context.WithTimeout(ctx, time.Until(end)*2/3)
 		defer cancel()
 	}
-	if a.source == Stored {
-		res, sent, err := a.guard.take(ctx, a.server, req)
-		if err == nil || errors.Is(err, store.ErrCorrupt) || a.policy == Deny {
-			return res, err
-		}
-		a.maybeStored = sent && !errors.Is(err, store.ErrNotApplied)
-		if a.source = Unchecked; a.policy == Local {
-			a.source = Fallback
-		}
-	}
-	return a.guard.counter(a.source).Take(ctx, req)
-}
-
-func (a *attempt) Adjust(ctx context.Context, req store.AdjustRequest) (store.AdjustResult, error) {
-	return a.guard.counter(a.source).Adjust(ctx, req)
-}
-
-// take asks one server, and tells the breaker how that went.
-func (g *Guard) take(ctx context.Context, server string, req store.TakeRequest) (_ store.TakeResult, sent bool, _ error) {
-	if err := g.breaker.tripped(server); err != nil {
-		yield()
-		return store.TakeResult{}, false, err
-	}
-	if ctx.Err() != nil { // another server has used up the time
-		return store.TakeResult{}, false, g.describe(ctx.Err())
-	}
-	began := g.breaker.serial.Load()
-	res, err := g.store.Take(ctx, req)
+	err = d.take(ctx, mode, charges)
 	switch {
-	case errors.Is(err, store.ErrCorrupt):
-	case err != nil:
-		err = g.describe(err)
-		g.breaker.failed(server, req.Charges[0].Key.Owner, began, ctx.Err() != nil, err)
-	case slices.ContainsFunc(res.Counts, func(c store.Count) bool { return c.Receipt != store.Receipt{} }):
-		g.breaker.wrote(server)
+	case err == nil:
+	case errors.Is(err, store.ErrSplit), errors.Is(err, store.ErrCorrupt), d.outage == policy.OutageDeny:
+		return false, err
+	default:
+		yield()
+		d.takeLocally(mode, charges)
 	}
-	return res, true, err
+	return allFit(charges), nil
+}
+
+func allFit(charges []*Charge) bool {
+	return !slices.ContainsFunc(charges, func(c *Charge) bool { return c.Answer.Exceeded && !c.DryRun })
+}
+
+// take asks the store about the charges of one place, once it has heard all about their counts.
+func (d *decision) take(ctx context.Context, mode store.Mode, charges []*Charge) error {
+	g, owner := d.guard, charges[0].Key.Owner
+	if err := g.tripped(owner); err != nil {
+		return err
+	}
+	for restores := 0; ; restores++ {
+		asked := make([]store.Charge, len(charges))
+		for i, c := range charges {
+			if err := d.prepare(ctx, c, restores < maxRestores); err != nil {
+				return err
+			}
+			asked[i] = c.Charge
+			asked[i].StartsNoBan = c.StartsNoBan || c.stale
+		}
+		if ctx.Err() != nil { // another server has used up the time
+			return g.describe(ctx.Err())
+		}
+
+		began := g.breaker.serial.Load()
+		answers, err := g.store.Take(ctx, mode, asked)
+		if err != nil {
+			d.unanswered(ctx, mode, charges, err)
+			if mode == store.Peek {
+				return g.describe(err)
+			}
+			return g.failed(ctx, owner, began, err)
+		}
+		if !d.answered(mode, charges, answers) {
+			return nil
+		}
+	}
+}
+
+// prepare writes the backlog of a charge's count, and says which count the charge expects.
+func (d *decision) prepare(ctx context.Context, c *Charge, expect bool) error {
+	s := d.guard.memory.shard(c.id)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.backlog(c.id, c.Key.Kind) != nil {
+		s.mu.Unlock()
+		err := d.guard.catchUp(ctx, c.id, &c.Key)
+		s.mu.Lock()
+		if err != nil && !errors.Is(err, store.ErrCorrupt) {
+			return err
+		}
+	}
+	c.ask = s.nextAsk()
+	c.Epoch = 0
+	if !expect || !c.Key.Kind.Calendar() {
+		return nil
+	}
+	if last := s.seen[c.id]; last != nil && last.final(d.now) > 0 {
+		c.Epoch = last.epoch
+	}
+	return nil
+}
+
+// answered notes the store's answers. It reports whether the store has decided nothing,
+// because a count is gone that has to be restored first.
+func (d *decision) answered(mode store.Mode, charges []*Charge, answers []store.Answer) (gone bool) {
+	g := d.guard
+	heard := g.now()
+	gone = slices.ContainsFunc(answers, func(a store.Answer) bool { return a.Gone })
+	wrote := false
+	for i, c := range charges {
+		c.Answer = answers[i]
+		c.Brief = c.Answer.Crowded || c.Answer.Exceeded && c.Key.Kind == store.InFlight && !c.NeverFits()
+		r := reply{Answer: c.Answer, ask: c.ask, asked: d.now, heard: heard}
+		if r.Receipt != (store.Receipt{}) {
+			r.delta = c.Cost
+			wrote = true
+		}
+		t := c.terms()
+		s := g.memory.shard(c.id)
+		s.mu.Lock()
+		if last := g.saw(&t, &r); last != nil && r.Exceeded && !gone {
+			last.refused(&c.Charge, &r)
+			last.couldBan = last.couldBan && mode != store.Peek && !c.stale
+		}
+		s.mu.Unlock()
+		t.fire(&c.Answer)
+	}
+	if wrote && g.failing() {
+		g.breaker.wrote(g.server(charges[0].Key.Owner))
+	}
+	return gone
+}
+
+// unanswered gives each charge of a failed call an entry, if the store may have made it.
+func (d *decision) unanswered(ctx context.Context, mode store.Mode, charges []*Charge, err error) {
+	if mode == store.Peek || errors.Is(err, store.ErrNotApplied) || errors.Is(err, store.ErrCorrupt) {
+		return
+	}
+	g := d.guard
+	f := newFlight(ctx, d.now, err)
+	defer g.memory.lock(charges)()
+	for _, c := range charges {
+		t := c.terms()
+		e := g.blankEntry(c, &t)
+		e.set(out, true)
+		c.aftermath().entry = e
+		b := g.memory.needBacklog(&t, d.now)
+		b.list(e)
+		g.memory.tidy(b, d.now)
+
+		w := write{terms: &t, entry: e, ask: c.ask, taken: true, countsDenied: c.CountDenied}
+		w.Change = store.Change{Op: store.Add, Quota: c.Quota, Units: c.Cost, InProgress: c.InProgress}
+		if mode == store.Refuse {
+			w.Units = 0
+		}
+		f.writes = append(f.writes, w)
+	}
+	d.unsettled = append(d.unsettled, f)
+}
+
+// failed tells the breaker of a call's error, and returns the error to report.
+func (g *Guard) failed(ctx context.Context, owner store.Owner, began uint64, err error) error {
+	if errors.Is(err, store.ErrCorrupt) || errors.Is(err, store.ErrSplit) {
+		return err
+	}
+	err = g.describe(err)
+	g.breaker.failed(g.server(owner), owner, began, ctx.Err() != nil, err)
+	return err
+}
+
+// saw notes a reply on a count, whose shard is locked. If the count is not the one that
+// was last seen, it orders its final use to be put back. It returns the record if the
+// reply is now what the record says.
+func (g *Guard) saw(t *terms, r *reply) *seen {
+	s := g.memory.shard(t.id)
+	last, isNew := s.needSeen(t.id, r.heard)
+	if units := last.final(r.heard); units > 0 && r.Epoch != last.epoch {
+		b := g.memory.needBacklog(t, r.heard)
+		b.order(&order{op: store.Restore, at: r.heard, units: units, epoch: last.epoch, periodEnd: last.periodEnd})
+		g.filed(b, r.heard)
+	}
+	if !last.record(t, r, isNew, s.asks) {
+		return nil
+	}
+	if r.ask <= s.changed {
+		last.trustUntil = 0 // the answer may be from before a refund
+	}
+	return last
+}
+
+// fire reports the alerts that an answer has.
+func (t *terms) fire(a *store.Answer) {
+	if a.Alerts == 0 || t.alert == nil {
+		return
+	}
+	for i, percent := range t.Alerts {
+		if a.Alerts&(1<<i) != 0 {
+			t.alert(percent, *a)
+		}
+	}
 }

@@ -1,156 +1,293 @@
 package guard
 
 import (
+	"math"
+	"slices"
 	"time"
 
 	"github.com/ratelimit/ratelimit/store"
 )
 
-// seenUsage remembers the use that the store last reported for each count, so that
-// an outage can start from it. It takes at most about 10 MB, and is safe for concurrent use.
-type seenUsage struct {
-	table[seen]
-}
+const (
+	// trusted is how long a refusal is repeated without asking, and so how long a reset
+	// or refund on another instance can go unnoticed.
+	trusted = time.Second
+	// stickyAfter charges that nobody else has come between show that a caller reaches only this instance.
+	stickyAfter = 8
+	totalMask   = 1<<48 - 1
+)
 
-// seen is an upper bound on what is left of a count's reported use: used until
-// drop, then afterDrop until end.
+// seen is what the store last said of a count. Its times are by [Guard.now], and run
+// from when the answer was heard, so that nothing is taken to expire too early.
 type seen struct {
-	used, afterDrop  int64
-	heard, drop, end time.Duration
-	uncertain
+	used, inProgress, capacity int64
+	heard                      time.Duration
+	grows                      time.Duration // when the room in the count first grows, or 0
+	ends                       time.Duration // when all of used has expired
+	forgetAt                   time.Duration
+
+	// A charge of cost units was refused, and fits at fitsAt. That is 0 if none was.
+	cost   int64
+	fitsAt time.Duration
+	// Until trustUntil the answer stands in for the store's.
+	trustUntil time.Duration
+	banUntil   time.Duration
+
+	// The identity and the end of a calendar count.
+	epoch     uint64
+	periodEnd int64
+
+	// asks is the shard's as of this answer. A question with no higher number was out at the same time.
+	asks uint64
+	streak
+
+	lockouts  uint8 // the steps that have been taken
+	banPaused bool  // a ban has started, and nothing has been admitted since
+	couldBan  bool  // the refusal would have started a ban if one was due
 }
 
-// uncertain is the local admissions that were sent to the store without an answer,
-// in a decision or a write-back. They are never sent again. So if the store turns
-// out to lack them, this instance goes on counting them itself.
-type uncertain struct {
-	unchecked   int64         // units that no later answer has been compared with yet
-	lost        int64         // units that the store was found to lack
-	last, until time.Duration // when the newest became uncertain, and when it stops counting
+// streak compares this instance's charges with the growth of a count's total.
+type streak struct {
+	// others is how much more the total has grown than by own.
+	own, others, total int64
+	charges            uint8
+	doubted            bool
 }
 
-func (s seen) expiry() time.Duration { return max(s.end, s.until) }
+// reply is an answer with what is known of its question.
+type reply struct {
+	store.Answer
+	ask          uint64
+	asked, heard time.Duration
+	// delta is the units that the question has put on the count or taken off it.
+	delta int64
+}
 
-func (u uncertain) lostAt(t time.Duration) int64 {
-	if t >= u.until {
+// record notes a reply. It reports false if an answer that is probably newer stays in place.
+func (s *seen) record(t *terms, r *reply, isNew bool, asks uint64) (accepted bool) {
+	together := r.ask <= s.asks
+	if isNew {
+		s.total = r.Total - r.Used
+	}
+	s.recordBan(t, r, together)
+
+	// Of two answers that were out together, either may be the later one. Final use seldom falls.
+	mayHaveExpired := s.grows > 0 && r.heard >= s.grows
+	if together && r.Used-r.InProgress < s.used-s.inProgress && r.Epoch == s.epoch && !mayHaveExpired {
+		if r.delta < 0 {
+			s.used = max(r.Used, s.used+r.delta)
+			s.inProgress = min(s.used, max(r.InProgress, s.inProgress+r.delta))
+			s.fitsAt, s.trustUntil = 0, 0
+		}
+		s.extend(s.total, r.delta, together)
+		return false
+	}
+	s.extend(r.Total, r.delta, together)
+
+	s.used, s.inProgress = r.Used, r.InProgress
+	s.epoch, s.periodEnd = r.Epoch, r.End
+	s.capacity = t.Capacity()
+	s.heard, s.asks = r.heard, asks
+	s.grows, s.fitsAt = 0, 0
+	s.trustUntil = r.asked + trusted
+	for _, wait := range [...]time.Duration{r.ResetAfter, r.Wait, r.Ban} {
+		if wait > 0 { // the store's clock has whole milliseconds
+			s.trustUntil = min(s.trustUntil, r.asked+wait-time.Millisecond)
+		}
+	}
+	if r.ResetAfter > 0 {
+		s.grows = r.heard + r.ResetAfter
+	}
+	s.ends = after(r.heard, t.life(r.Used))
+	if t.Key.Kind.Calendar() && r.ResetAfter > 0 {
+		s.ends = s.grows
+	}
+	s.keep(t)
+	return true
+}
+
+// keep sets how long the record is of use.
+func (s *seen) keep(t *terms) {
+	s.forgetAt = max(s.trustUntil, s.banUntil)
+	if s.lockouts > 0 {
+		s.forgetAt = max(s.forgetAt, s.banUntil+t.Key.Window)
+	}
+	if s.used > 0 || s.charges > 0 {
+		s.forgetAt = max(s.forgetAt, s.ends)
+	}
+}
+
+func (s *seen) recordBan(t *terms, r *reply, together bool) {
+	switch {
+	case t.Ban == nil:
+	case r.Ban > 0:
+		if r.asked >= s.banUntil && t.Ban.Lockout {
+			// The store does not say which step this is, but it is one that lasts so long.
+			step := slices.IndexFunc(t.Ban.Steps, func(length time.Duration) bool { return length >= r.Ban })
+			s.lockouts = uint8(step + 1)
+		}
+		s.banUntil = r.heard + r.Ban
+		s.banPaused = !t.Ban.Lockout
+		s.keep(t)
+	case !together:
+		s.banUntil = min(s.banUntil, r.asked)
+		s.banPaused = s.banPaused && r.delta <= 0
+	}
+}
+
+// extend notes the count's total, and what this instance has just added to it.
+func (k *streak) extend(total, delta int64, together bool) {
+	grown := (total - k.total) << 16 >> 16 // totals have 48 bits
+	k.total = total & totalMask
+	k.own += delta
+	k.others += grown - delta
+	if delta > 0 && k.charges < stickyAfter {
+		k.charges++
+	}
+	// A reply that is still on its way looks like somebody else's charge, so it takes two
+	// answers in turn to be sure. The streak then starts again, as those charges will expire.
+	foreign := k.others != 0 && !together
+	if foreign && k.doubted {
+		*k = streak{total: k.total}
+		return
+	}
+	k.doubted = foreign
+}
+
+// sticky reports whether this instance's own charges were the count's whole use.
+func (s *seen) sticky() bool { return s.charges >= stickyAfter && s.others <= 0 && s.used <= s.own }
+
+// assume notes units that may or may not have reached the store, as if they had.
+func (s *seen) assume(t *terms, delta int64, now, end time.Duration) {
+	used := max(0, s.usedAt(t, now)+delta)
+	if now >= s.ends || !t.Key.Kind.Calendar() && delta > 0 {
+		s.ends = max(end, s.ends)
+	}
+	if now >= s.grows {
+		s.grows = 0
+		s.heard = now
+	}
+	s.own += used - s.used
+	s.used = used
+	s.inProgress = min(used, max(0, s.inProgress+min(delta, 0)))
+	s.fitsAt, s.trustUntil = 0, 0
+	s.keep(t)
+}
+
+// empty notes that this instance has emptied the count without the store.
+func (s *seen) empty() {
+	s.used, s.inProgress = 0, 0
+	s.fitsAt, s.trustUntil = 0, 0
+}
+
+// usedAt returns the most that can be left of the seen use at a time.
+func (s *seen) usedAt(t *terms, at time.Duration) int64 {
+	if at >= s.ends {
 		return 0
 	}
-	return u.lost
+	used := s.used
+	refillFrom := s.heard
+	if s.grows > 0 && at >= s.grows {
+		used = min(used, s.capacity) - 1
+		refillFrom = s.grows
+	}
+	if t.Key.Kind == store.Bucket && (s.grows == 0 || at >= s.grows) {
+		used -= t.refill(at-refillFrom, 1)
+	}
+	if s.fitsAt > 0 && at >= s.fitsAt {
+		used = min(used, s.capacity-s.cost)
+	}
+	return max(0, used)
 }
 
-func (s seen) usedAt(t time.Duration) int64 {
-	switch {
-	case t >= s.end:
-		return s.lostAt(t)
-	case t >= s.drop:
-		return s.afterDrop + s.lostAt(t)
+// inProgressAt returns how much of the seen use may still be in progress.
+func (s *seen) inProgressAt(at time.Duration) int64 {
+	if at >= s.heard+store.ProgressLease {
+		return 0
 	}
-	return s.used + s.lostAt(t)
+	return s.inProgress
 }
 
-// check compares a new answer with the last one. The new one was asked for at
-// asked, and found so many units in the count. sent is the local units that have
-// been sent to the store in between.
-//
-// Any shortfall is put down to the unchecked units, even if old charges that have
-// expired would explain it, so that the limit holds.
-func (s seen) check(found, sent int64, asked, now time.Duration) uncertain {
-	u, expected := s.uncertain, s.usedAt(now)-s.lostAt(now)+sent
-	wasReset := u.unchecked == 0 && found == 0 && s.used > 0 && now < s.drop
-	switch {
-	case now >= u.until || wasReset:
-		return uncertain{}
-	case asked >= u.last:
-		u.unchecked, u.lost = 0, u.lost+min(u.unchecked, max(0, expected-found))
+// final returns the use of a calendar count that is to be put back if the store loses it.
+func (s *seen) final(now time.Duration) int64 {
+	if s.epoch == 0 || now >= s.ends {
+		return 0
 	}
-	return u
+	return s.used - s.inProgress
 }
 
-// life returns the longest that a charge made now can count.
-func life(ch *store.Charge) time.Duration {
-	const day = 24 * time.Hour
-	switch {
-	case ch.Key.Kind == store.InFlight:
-		return ch.Lease
-	case ch.Key.Kind.Calendar(): // with a day for clock changes
-		return [...]time.Duration{store.Daily: day, store.Weekly: 7 * day, store.Monthly: 31 * day}[ch.Key.Kind] + day
-	case ch.Limit > store.ExactLimit:
-		return ch.Key.Window + ch.Key.Window/store.ExactLimit
+// refused notes that the charge of the answer just recorded did not fit.
+func (s *seen) refused(c *store.Charge, r *reply) {
+	if r.Crowded || c.Key.Kind == store.InFlight {
+		return // it may fit at any moment
 	}
-	return ch.Key.Window
+	s.cost = c.Cost
+	s.couldBan = mayBan(c)
+	s.fitsAt = forever
+	if r.Wait != store.Never {
+		s.fitsAt = r.heard + r.Wait
+	}
 }
 
-// record notes an answer that was asked for at one time, and heard at another. It
-// returns the units that the store is known to have lost. sent is as for check.
-func (u *seenUsage) record(ch *store.Charge, count store.Count, sent int64, asked, heard time.Duration) (lost int64) {
-	n := seen{used: count.Used, heard: heard, end: heard + life(ch)}
-	n.drop = n.end
-	switch {
-	case ch.Limit == 0:
-		return 0 // such an answer does not say when the use ends
-	case ch.Key.Kind.Calendar():
-		n.drop, n.end = heard+count.ResetAfter, heard+count.ResetAfter
-	case ch.Key.Kind == store.InFlight:
-	case count.Wait > count.Ban:
-		n.drop, n.afterDrop = heard+count.Wait, ch.Limit-ch.Cost
-	case count.ResetAfter > 0:
-		n.drop, n.afterDrop = heard+count.ResetAfter, min(count.Used, ch.Limit)-1
+// repeat returns the answer that the store would give to a refused request, if that is known.
+func (s *seen) repeat(c *store.Charge, now time.Duration) (a store.Answer, known bool) {
+	banned := now < s.banUntil
+	if now >= s.trustUntil || c.CountDenied || c.Capacity() != s.capacity || banned && c.Ban == nil {
+		return a, false
 	}
-	s := u.shard(ch.Key)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	old, found := s.notes[ch.Key], count.Used
-	if count.Receipt != (store.Receipt{}) {
-		found -= ch.Cost
+	a = store.Answer{Used: s.used, InProgress: s.inProgress, End: s.periodEnd}
+	a.ResetAfter = max(0, s.grows-now)
+	a.Ban = max(0, s.banUntil-now)
+	a.Exceeded = banned || !fits(c, s.used)
+	if !a.Exceeded {
+		return a, true
 	}
-	// Of two answers that were out together, either may be the later one.
-	if asked < old.heard && n.used < old.used && heard < old.drop {
-		return old.lostAt(heard)
+	// Only the store can start a ban.
+	if s.fitsAt == 0 || s.cost != c.Cost || !banned && !s.couldBan && mayBan(c) {
+		return a, false
 	}
-	n.uncertain = old.check(found, sent, asked, heard)
-	s.put(ch.Key, n, heard)
-	return n.lost
+	a.Wait = s.fitsAt - now
+	if s.fitsAt == forever {
+		a.Wait = store.Never
+	}
+	return a, true
 }
 
-// addUncertain notes units that were admitted locally and count until end, and that the store may have too.
-func (u *seenUsage) addUncertain(key store.Key, units int64, now, end time.Duration) {
-	s := u.shard(key)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	n := s.notes[key]
-	if now >= n.until {
-		n.uncertain = uncertain{}
-	}
-	n.unchecked, n.last, n.until = n.unchecked+units, now, max(n.until, end)
-	s.put(key, n, now)
+// fits reports whether a count with this use has room for the charge.
+func fits(c *store.Charge, used int64) bool {
+	return c.Soft || c.Capacity() > 0 && used+c.Cost <= c.Capacity()
 }
 
-// add notes a correction that this instance has made to a charge in the store.
-func (u *seenUsage) add(ch *store.Charge, delta int64, now time.Duration) {
-	u.update(ch.Key, now, func(n *seen) {
-		if now >= n.drop {
-			n.used = n.afterDrop
+// mayBan reports whether refusing the charge can start a ban.
+func mayBan(c *store.Charge) bool { return c.Ban != nil && !c.StartsNoBan && !c.DryRun }
+
+// after adds a span to a time, without overflow.
+func after(t, span time.Duration) time.Duration { return t + min(span, forever-max(t, 0)) }
+
+// life returns the longest that units which are charged now can count.
+func (t *terms) life(units int64) time.Duration {
+	switch t.Key.Kind {
+	case store.Sliding:
+		if t.Limit > store.ExactLimit {
+			return t.Key.Window + t.Key.Window/store.ExactLimit
 		}
-		// The units that are taken off may be the very ones that were to drop.
-		n.used = max(0, n.used+delta)
-		n.afterDrop = min(n.used, n.afterDrop+max(0, delta))
-		if delta > 0 && ch.Key.Kind == store.Sliding {
-			n.end = now + life(ch)
-		}
-	})
-}
-
-// renewed notes that this instance's work still holds a slot in the store.
-func (u *seenUsage) renewed(ch *store.Charge, now time.Duration) {
-	u.update(ch.Key, now, func(n *seen) { n.drop, n.end = now+ch.Lease, now+ch.Lease })
-}
-
-func (u *seenUsage) update(key store.Key, now time.Duration, change func(*seen)) {
-	s := u.shard(key)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if n, ok := s.notes[key]; ok && now < n.end {
-		change(&n)
-		s.notes[key] = n
+		return t.Key.Window
+	case store.InFlight:
+		return t.lease
+	case store.Bucket:
+		return t.refillTime(units, 1)
 	}
+	return forever // or until the period ends
+}
+
+// refill returns the whole tokens that one of so many equal parts of a bucket gains in a span.
+func (t *terms) refill(span time.Duration, parts int64) int64 {
+	tokens := float64(max(span, 0)) * float64(t.Limit) / float64(t.Key.Window) / float64(parts)
+	return int64(min(tokens, store.MaxUnits*100))
+}
+
+// refillTime is the inverse of refill.
+func (t *terms) refillTime(tokens, parts int64) time.Duration {
+	span := math.Ceil(float64(tokens) * float64(t.Key.Window) * float64(parts) / float64(max(t.Limit, 1)))
+	return time.Duration(min(span, float64(forever/2)))
 }
