@@ -257,9 +257,6 @@ func (g *Guard) admit(c *Charge, t *terms, units int64, now time.Duration) {
 		last.banPaused = false
 	}
 	b := g.memory.needBacklog(t, now)
-	if len(b.entries) == 0 {
-		b.refilled = now
-	}
 	b.list(a.entry)
 	a.entry = g.share(b, a.entry)
 	g.filed(b, now)

@@ -162,7 +162,7 @@ func (m *memory) needBacklog(t *terms, now time.Duration) *backlog {
 		if *backlogs == nil {
 			*backlogs = map[countID]*backlog{}
 		}
-		b = new(backlog)
+		b = &backlog{refilled: now}
 		(*backlogs)[t.id] = b
 	}
 	b.terms = *t
