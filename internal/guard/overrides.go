@@ -2,6 +2,8 @@ package guard
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -78,10 +80,12 @@ func (g *Guard) lookAndRestore(ctx context.Context, m store.Member, mayRestore b
 	if err != nil || len(view.Lost) == 0 {
 		return view, err
 	}
-	g.lossNoticed("overrides")
 	if !mayRestore {
+		g.config.Logger().Warn("ratelimit: the store has lost overrides, and this instance's copy is too old to put them back; set them again",
+			"lost", len(view.Lost))
 		return view, nil
 	}
+	g.lossNoticed("overrides")
 	if err := g.store.RestoreOverrides(ctx, known, view.Lost); err != nil {
 		return store.View{}, err
 	}
@@ -96,12 +100,14 @@ func (g *Guard) withOverrides(ctx context.Context, call func(context.Context) er
 	if err := g.tripped(store.Owner{}); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, max(g.config.Timeout, minLookTimeout))
+	timeout := max(g.config.Timeout, minLookTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	if err := call(ctx); err != nil {
-		return g.describe(err)
+	err := call(ctx)
+	if errors.Is(err, context.DeadlineExceeded) { // which callers would take for their own
+		return fmt.Errorf("no answer within %v", timeout)
 	}
-	return nil
+	return err
 }
 
 // SetOverride stores an override, and brings the copy up to date.
