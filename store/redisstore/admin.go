@@ -6,31 +6,34 @@ import (
 	"net/url"
 	"strconv"
 	"sync"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/ratelimit/ratelimit/store"
 )
 
-// scanCount is how many keys one SCAN looks at, which takes Redis a few milliseconds.
-const scanCount = 10_000
+const (
+	// maxAdminCalls bounds the resets, listings and looks in progress, which leaves most of
+	// the client's pool to decisions.
+	maxAdminCalls = 8
+	// scanCount is how many keys one SCAN looks at, which takes Redis a few milliseconds.
+	scanCount = 10_000
+)
 
-// runAdmin runs work outside the batchers, so that it never holds up a decision.
+// runAdmin runs work outside the queues, so that it never holds up a decision.
 // It returns when ctx ends even if go-redis is still reading, so the caller may
 // read what work writes only if the error is nil.
 func (s *Store) runAdmin(ctx context.Context, owner store.Owner, work func() error) error {
+	if err := ctx.Err(); err != nil {
+		return explain(notApplied{err})
+	}
 	select {
 	case s.adminCalls <- struct{}{}:
 	case <-ctx.Done():
-		return explain(ctx.Err())
+		return explain(notApplied{ctx.Err()})
 	}
 	done := make(chan error, 1)
 	go func() {
-		deadline, _ := ctx.Deadline()
-		if p := s.poolFor(owner); p.idle(time.Now()) && p.hasTimeToCheck(deadline) {
-			s.skipClosed(ctx, []string{s.layout.stem(owner)})
-		}
 		done <- work()
 		<-s.adminCalls
 	}()
@@ -47,109 +50,154 @@ func (s *Store) runAdmin(ctx context.Context, owner store.Owner, work func() err
 	return nil
 }
 
-// Reset implements [store.Store].
-func (s *Store) Reset(ctx context.Context, req store.ResetRequest) (store.ResetResult, error) {
-	if len(req.Keys) == 0 {
-		return store.ResetResult{}, nil
+// reach finds an open connection to a key's server, for a command that is never sent twice.
+func (s *Store) reach(ctx context.Context, key string, pipelined bool) error {
+	err := pastClosedConnections(func() error { return process(ctx, s.client, pipelined, newCheck(ctx, key)) })
+	if err == nil || isReply(err) {
+		err = ctx.Err() // a caller who has gone no longer expects the command
 	}
-	return store.ResetResult{}, s.runAdmin(ctx, req.Keys[0].Owner, func() error {
-		var names []string
-		for _, key := range req.Keys {
-			names = append(names, s.layout.keysOf(key)...)
-		}
-		// Decisions seldom use the connections for pipelines, so those are checked even while the store is busy.
-		if deadline, _ := ctx.Deadline(); s.poolFor(req.Keys[0].Owner).hasTimeToCheck(deadline) {
-			s.skipClosed(ctx, names)
-		}
-		return process(ctx, s.topology.client, len(names), func(i int) redis.Cmder {
-			// A second DEL could wipe the charges made after the first.
-			return unrepeated{redis.NewStringCmd(ctx, "del", names[i])}
-		})
-	})
-}
-
-func (s *Store) poolFor(owner store.Owner) *pool {
-	return &s.topology.batcher(s.topology.locate(owner)).plain
-}
-
-// skipClosed clears closed connections out of the way of a command for each key.
-// It ignores other failures, which those commands will meet again.
-func (s *Store) skipClosed(ctx context.Context, keys []string) {
-	_ = pastClosedConnections(func() error {
-		return process(ctx, s.topology.client, len(keys), func(i int) redis.Cmder { return newCheck(ctx, keys[i]) })
-	})
-}
-
-// pastClosedConnections repeats a read while it fails on connections that were closed as they lay idle.
-func pastClosedConnections(read func() error) error {
-	err := read()
-	for start := time.Now(); isClosed(err) && time.Since(start) < closedForAtMost; {
-		err = read()
-	}
-	return err
-}
-
-// List implements [store.Store]. A page is one SCAN on each server, so listing
-// takes a page for every 10,000 keys in the database.
-func (s *Store) List(ctx context.Context, req store.ListRequest) (store.ListResult, error) {
-	// The cursor holds each server's own, which is 0 once that server is done.
-	from, err := url.ParseQuery(req.Cursor)
 	if err != nil {
-		return store.ListResult{}, fmt.Errorf("redisstore: cursor: %w", err)
+		return notApplied{err}
+	}
+	return nil
+}
+
+// eval runs a script at most once, on keys of one owner. It is for the work of runAdmin.
+func (s *Store) eval(ctx context.Context, sc *script, keys []string, argv ...any) (string, error) {
+	if err := s.reach(ctx, keys[0], false); err != nil {
+		return "", err
+	}
+	cmd := newEval(ctx, evalArgs("evalsha", sc.sha, keys, argv...))
+	err := s.client.Process(ctx, cmd)
+	if isMissingScript(err) {
+		cmd = newEval(ctx, withSource(cmd.Args(), sc))
+		err = s.client.Process(ctx, cmd)
+	}
+	if wroteNothing(err) {
+		return "", notApplied{err}
+	}
+	return cmd.Val(), err
+}
+
+// del deletes keys of one owner. Each has a command of its own, which Redis serves even
+// while their slot migrates. None is repeated, since that could wipe the charges made in between.
+func (s *Store) del(ctx context.Context, owner store.Owner, keys []string) error {
+	if len(keys) == 0 {
+		return nil
+	}
+	return s.runAdmin(ctx, owner, func() error {
+		if err := s.reach(ctx, keys[0], true); err != nil {
+			return err
+		}
+		cmds := make([]redis.Cmder, len(keys))
+		for i, key := range keys {
+			cmds[i] = unrepeated{redis.NewStringCmd(ctx, "del", key)}
+		}
+		return process(ctx, s.client, true, cmds...)
+	})
+}
+
+// List implements [store.Store]. A page is one SCAN, so listing takes a page
+// for every 10,000 keys in the database.
+func (s *Store) List(ctx context.Context, owner store.Owner, cursor string) ([]store.Key, string, error) {
+	// The cursor holds each server's own, which is 0 once that server is done.
+	from, err := url.ParseQuery(cursor)
+	if err != nil {
+		return nil, "", fmt.Errorf("redisstore: cursor: %w", err)
 	}
 	var (
 		mu   sync.Mutex
-		res  store.ListResult
+		keys []store.Key
 		next = url.Values{}
 		more bool
 	)
-	scan := func(server string, node redis.Cmdable) (err error) {
-		var keys []string
-		cursor, _ := strconv.ParseUint(from.Get(server), 10, 64)
-		if cursor != 0 || !from.Has(server) {
-			start := cursor
+	visit := func(server string, scan scanner) error {
+		var page scanPage
+		var err error
+		at, _ := strconv.ParseUint(from.Get(server), 10, 64)
+		if at != 0 || !from.Has(server) {
 			err = pastClosedConnections(func() (err error) {
-				keys, cursor, err = s.scan(ctx, node, req.Owner, start)
+				page, err = scan(at)
 				return err
 			})
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		next.Set(server, strconv.FormatUint(cursor, 10))
-		more = more || cursor != 0
-		for _, key := range keys {
-			if k, ok := s.layout.parse(req.Owner, key); ok {
-				res.Keys = append(res.Keys, k)
+		next.Set(server, strconv.FormatUint(page.cursor, 10))
+		more = more || page.cursor != 0
+		for _, name := range page.keys {
+			if key, ok := s.layout.parse(owner, name); ok {
+				keys = append(keys, key)
 			}
 		}
 		return err
 	}
-	err = s.runAdmin(ctx, req.Owner, func() error { return s.topology.eachHolder(ctx, s.layout.stem(req.Owner), scan) })
+	if err := s.runAdmin(ctx, owner, func() error { return s.eachHolder(ctx, owner, visit) }); err != nil {
+		return nil, "", err
+	}
+	if !more {
+		return keys, "", nil
+	}
+	return keys, next.Encode(), nil
+}
+
+// A scanner returns one page of an owner's keys on one server.
+type scanner func(cursor uint64) (scanPage, error)
+
+type scanPage struct {
+	keys   []string
+	cursor uint64
+}
+
+// eachHolder calls visit, maybe concurrently, for every server that may hold an owner's keys.
+func (s *Store) eachHolder(ctx context.Context, owner store.Owner, visit func(server string, scan scanner) error) error {
+	if s.topology.cluster == nil {
+		return visit("", func(cursor uint64) (scanPage, error) { return s.scanInScript(ctx, owner, cursor) })
+	}
+	visitNode := func(ctx context.Context, node *redis.Client) error {
+		return visit(node.Options().Addr, func(cursor uint64) (scanPage, error) { return s.scanNode(ctx, node, owner, cursor) })
+	}
+	stem := s.layout.stem(owner)
+	node, err := s.topology.cluster.client.MasterForKey(ctx, stem)
 	if err != nil {
-		return store.ListResult{}, err
+		return err
 	}
-	if more {
-		res.Cursor = next.Encode()
+	err = pastClosedConnections(func() error { return node.Process(ctx, newCheck(ctx, stem)) })
+	if isRedirection(err) {
+		// The slot has moved or is moving, so any master may.
+		return s.topology.cluster.client.ForEachMaster(ctx, visitNode)
 	}
-	return res, nil
+	if err != nil {
+		return err
+	}
+	return visitNode(ctx, node)
+}
+
+func (s *Store) scanNode(ctx context.Context, node *redis.Client, owner store.Owner, cursor uint64) (page scanPage, err error) {
+	cmd := redis.NewScanCmd(ctx, node.Process, "scan", cursor, "match", s.layout.glob(owner), "count", scanCount)
+	err = node.Process(ctx, printable{cmd})
+	page.keys, page.cursor = cmd.Val()
+	return page, err
 }
 
 // scanScript returns the keys of one SCAN, followed by its cursor. SCAN has no key
-// by which a proxy or a wrapped client could find the right shard, but a script has.
+// by which a proxy or a ring could find the right shard, but a script has.
 const scanScript = `local page = redis.call('SCAN', ARGV[1], 'MATCH', ARGV[2], 'COUNT', ARGV[3])
 table.insert(page[2], page[1])
 return page[2]`
 
-// scan returns one page of an owner's keys, and the next cursor.
-func (s *Store) scan(ctx context.Context, node redis.Cmdable, owner store.Owner, cursor uint64) ([]string, uint64, error) {
-	if !s.topology.hidden {
-		return node.Scan(ctx, cursor, s.layout.glob(owner), scanCount).Result()
+func (s *Store) scanInScript(ctx context.Context, owner store.Owner, cursor uint64) (scanPage, error) {
+	args := evalArgs("eval", scanScript, []string{s.layout.stem(owner)}, cursor, s.layout.glob(owner), scanCount)
+	cmd := redis.NewStringSliceCmd(ctx, args...)
+	cmd.SetFirstKeyPos(firstKeyAt)
+	if err := s.client.Process(ctx, printable{cmd}); err != nil {
+		return scanPage{}, err
 	}
-	page, err := node.Eval(ctx, scanScript, []string{s.layout.stem(owner)}, cursor, s.layout.glob(owner), scanCount).StringSlice()
-	if err != nil {
-		return nil, 0, err
+	reply := cmd.Val()
+	if len(reply) == 0 {
+		return scanPage{}, errBadReply
 	}
-	last := len(page) - 1
-	cursor, err = strconv.ParseUint(page[last], 10, 64)
-	return page[:last], cursor, err
+	last := len(reply) - 1
+	next, err := strconv.ParseUint(reply[last], 10, 64)
+	return scanPage{keys: reply[:last], cursor: next}, err
 }

@@ -2,155 +2,386 @@ package redisstore
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit/store"
 )
 
-const (
-	// Opening a connection may outlast the callers who needed it, so that later ones find it open.
-	connectWithin = 10 * time.Second
-	// A reply has this long even if its callers have gone, since a read that times out costs the connection.
-	replyWithin = time.Second
-)
+// A check has this long for each read, or until its callers' deadline if that is later.
+const checkWithin = time.Second
 
-// stage is how far a batch has come. Only a written batch can have an effect.
-type stage int
+// longExpired is the deadline of a call that is only to read Redis's clock.
+const longExpired = 1
 
-const (
-	preparing stage = iota
-	waiting         // for a connection
-	written
-	emptied   // its scripts went out with no input, and its jobs are still to be answered
-	withdrawn // it will never be written, and no longer holds its jobs
-)
-
-// batch is the jobs of one round trip. It is also the context of its commands.
-// That has the values of the first job's context, so that the round trip shows in
-// a request's trace, but no caller's cancellation.
+// A batch is the jobs of one round trip.
 type batch struct {
-	context.Context
+	queue    *queue
 	jobs     []*job
 	number   uint64
 	start    time.Time
-	deadline time.Time // the last of the callers', or zero if one has none
-	inline   bool      // it runs on its caller's goroutine, and so must end by the deadline
+	doubtful bool // the server has been silent for a while
+	mayDial  bool // it may need a connection that is not open yet
 
-	mu       sync.Mutex
-	stage    stage
-	pool     *pool
-	checkout checkout
+	connected atomic.Bool // go-redis has begun to write it
+	heard     bool        // the server has answered
+
+	mu        sync.Mutex
+	withdrawn bool // it has handed its jobs back, and must not touch them again
+	calls     []*call
+	deadline  time.Time // the last of the jobs'
+	conns     *connections
+	depth     int  // of its connection in conns
+	stale     bool // that connection may have been closed
 }
 
-// Deadline shortens the time allowed for connecting once the batch has a
-// connection. go-redis asks before each read and write.
-func (b *batch) Deadline() (time.Time, bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.stage != written || b.inline || b.deadline.IsZero() {
-		return b.Context.Deadline()
+// A call is one run of the script, for one or more jobs. It is also the script's
+// input, which go-redis marshals only once it has a connection. That tells a call
+// that was never written from one whose reply was lost.
+type call struct {
+	batch    *batch
+	jobs     []*job
+	requests []*request
+	weight   int
+
+	cmd        unrepeated
+	input      []byte
+	readsClock bool      // that is all it does, since its deadlines have passed
+	sent       time.Time // zero until it is written
+	emptied    bool      // it was written without its input, and so did nothing
+}
+
+// send makes the round trip, and leaves each call's reply or error in its command.
+// It takes another round trip if the connection is in doubt, and another if Redis has lost the script.
+func (b *batch) send() {
+	parent, stem := b.prepare()
+	if parent == nil {
+		return
 	}
-	return later(b.deadline, b.checkout.at.Add(replyWithin)), true
-}
+	// With a job's values the round trip shows in a request's trace. No caller's deadline may cut it.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(parent), replyWithin)
+	defer cancel()
 
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
-}
-
-func (b *batch) reached() stage {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.stage
-}
-
-// guardedInput is a script's ARGV[1], which holds all that the script is to do.
-// go-redis marshals it only once it has a connection, so it tells a call that was
-// never written from one whose reply was lost.
-type guardedInput struct {
-	batch *batch
-	bytes []byte
-}
-
-// MarshalBinary returns no input for a batch that must not be applied, which makes
-// the script fail before it writes. An error here would cost the connection.
-func (in *guardedInput) MarshalBinary() ([]byte, error) {
-	if in.batch.commit() {
-		return in.bytes, nil
-	}
-	return nil, nil
-}
-
-// String is for the client's hooks, which may print a command.
-func (in *guardedInput) String() string { return string(in.bytes) }
-
-// commit decides, once, whether the batch is written. It is not if a caller has
-// gone, who was told that the job would never be applied, or if the connection is in doubt.
-func (b *batch) commit() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.stage == waiting {
-		var stale bool
-		b.checkout, stale = b.pool.acquire(b.start)
-		b.stage = written
-		if stale && b.pool.hasTimeToCheck(b.deadline) || slices.ContainsFunc(b.jobs, (*job).abandoned) {
-			b.stage = emptied
+	if stem != "" {
+		err := b.check(ctx, stem)
+		b.replan() // callers may have gone meanwhile
+		if err != nil {
+			b.encode(ctx)
+			b.fail(b.calls, err)
+			return
 		}
 	}
-	return b.stage == written
+	if !b.encode(ctx) {
+		return
+	}
+	b.process(ctx, b.calls)
+
+	var again []*call
+	for _, c := range b.calls {
+		if isMissingScript(c.cmd.Err()) && !c.emptied {
+			c.cmd = newEval(ctx, withSource(c.cmd.Args(), countsScript))
+			c.sent = time.Time{}
+			again = append(again, c)
+		}
+	}
+	if again != nil {
+		b.process(ctx, again)
+	}
 }
 
-// withdrawIfOvertaken hands the jobs back to their callers if the batch is still
-// opening a connection while another is free.
-func (b *batch) withdrawIfOvertaken() bool {
+// prepare plans the calls, and returns the context of a job if there is anything to
+// send. If the connection is to be checked first, it also returns a key to do that with.
+func (b *batch) prepare() (ctx context.Context, stem string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.stage != waiting || !b.pool.overtook(b.start) {
+	b.plan()
+	if len(b.calls) == 0 {
+		return nil, ""
+	}
+	first := b.calls[0].jobs[0]
+	if b.doubtful || b.conns.idle(b.start) && b.hasTimeToCheck() {
+		stem = b.queue.layout.stem(keyAt(&first.request, 0).Owner)
+	}
+	return first.ctx, stem
+}
+
+func (b *batch) replan() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.plan()
+}
+
+// plan shares the jobs out over as few calls as the server and their weight allow.
+func (b *batch) plan() {
+	b.calls = nil
+	if b.withdrawn {
+		return
+	}
+	oneServer := b.queue.endpoint.oneServer()
+	for n, j := range b.jobs {
+		if j.abandoned() {
+			continue
+		}
+		weight := j.request.weight()
+		at := slices.IndexFunc(b.calls, func(c *call) bool {
+			first := c.jobs[0]
+			return c.weight+weight <= maxCallWeight && !j.alone && !first.alone &&
+				(oneServer || keyAt(&j.request, 0).Owner == keyAt(&first.request, 0).Owner)
+		})
+		if at < 0 {
+			c := &call{batch: b}
+			if oneServer {
+				c.jobs = make([]*job, 0, min(len(b.jobs)-n, maxCallWeight))
+			}
+			at = len(b.calls)
+			b.calls = append(b.calls, c)
+		}
+		c := b.calls[at]
+		c.jobs = append(c.jobs, j)
+		c.weight += weight
+		if deadline := b.deadlineOf(j); deadline.After(b.deadline) {
+			b.deadline = deadline
+		}
+	}
+	b.conns = &b.queue.singles
+	if len(b.calls) > 1 {
+		b.conns = &b.queue.pipelines
+		b.queue.endpoint.findOutSoon()
+	}
+}
+
+// deadlineOf returns when a job expires: at the latest, when its reply is no longer waited for.
+func (b *batch) deadlineOf(j *job) time.Time {
+	last := b.start.Add(replyWithin)
+	if deadline, ok := j.ctx.Deadline(); ok && deadline.Before(last) {
+		return deadline
+	}
+	return last
+}
+
+// hasTimeToCheck reports whether the callers can afford another round trip.
+// The first call needs no check, since it only reads the clock.
+func (b *batch) hasTimeToCheck() bool {
+	clock, latency := b.queue.link.state()
+	return clock.known() && 3*latency < time.Until(b.deadline)
+}
+
+// check tries the connection that the batch will get with a harmless read. Unlike a script,
+// that can be given up early, so a hung server ties up no further connection for long.
+func (b *batch) check(ctx context.Context, stem string) error {
+	client := patient(b.queue.client, max(checkWithin, time.Until(b.deadline)))
+	err := process(ctx, client, b.conns == &b.queue.pipelines, newCheck(ctx, stem))
+	b.heard = err == nil || isReply(err)
+	if b.heard {
+		return nil
+	}
+	return err
+}
+
+// encode gives each call its command, and reports whether there is any.
+func (b *batch) encode(ctx context.Context) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.withdrawn {
 		return false
 	}
-	b.withdraw(errSendAgain)
+	clock, _ := b.queue.link.state()
+	now := b.start
+	if clock.known() {
+		now = clock.at(now)
+	}
+	for _, c := range b.calls {
+		c.readsClock = !clock.known()
+		c.requests = make([]*request, len(c.jobs))
+		for i, j := range c.jobs {
+			j.request.deadline = b.deadlineInRedis(j, clock)
+			c.requests[i] = &j.request
+		}
+		args := append(make([]any, 0, c.weight+firstKeyAt+2), evalsha, countsDigest)
+		args = b.queue.layout.encode(args, c.requests, now.UnixMilli())
+		input := firstKeyAt + args[firstKeyAt-1].(int)
+		c.input = args[input].([]byte)
+		args[input] = c
+		if c.readsClock {
+			args = withSource(args, countsScript) // a server that is new to us may well lack it
+		}
+		c.cmd = newEval(ctx, args)
+	}
+	return len(b.calls) > 0
+}
+
+// These are boxed once, and not for each call.
+var evalsha, countsDigest any = "evalsha", countsScript.sha
+
+// deadlineInRedis returns a job's deadline in Unix milliseconds on Redis's clock.
+func (b *batch) deadlineInRedis(j *job, clock reading) int64 {
+	if !clock.known() {
+		return longExpired
+	}
+	deadline := b.deadlineOf(j)
+	last := clock.at(deadline).UnixMilli()
+	if j.clock.known() {
+		last = max(last, j.clock.at(deadline).UnixMilli())
+	}
+	return last
+}
+
+// process sends calls in one round trip.
+func (b *batch) process(ctx context.Context, calls []*call) {
+	client := patient(b.queue.client, b.queue.patience)
+	var err error
+	if len(calls) == 1 {
+		err = client.Process(ctx, calls[0].cmd)
+	} else {
+		cmds := make([]redis.Cmder, len(calls))
+		for i, c := range calls {
+			cmds[i] = c.cmd
+		}
+		err = process(ctx, client, true, cmds...)
+	}
+	b.heard = err == nil || isReply(err)
+	if b.connected.Load() {
+		b.conns.release(b.depth, b.heard)
+		b.depth = noDepth
+	}
+	if err != nil {
+		b.fail(calls, err)
+	}
+}
+
+// fail gives the error to the calls that have neither a reply nor an error, as a pipeline may leave them.
+func (b *batch) fail(calls []*call, err error) {
+	for _, c := range calls {
+		if c.cmd.StringCmd != nil && c.cmd.Err() == nil && c.cmd.Val() == "" {
+			c.cmd.SetErr(err)
+		}
+	}
+}
+
+// withdraw hands the jobs back to their callers, unless the batch has a connection.
+// It goes on connecting, so that the pool grows all the same.
+func (b *batch) withdraw() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.withdrawn || b.connected.Load() {
+		return false
+	}
+	b.withdrawn = true
+	for _, j := range b.jobs {
+		j.done <- outcome{result: result{err: errSendAgain}}
+	}
 	return true
 }
 
-// withdraw answers all jobs with an error. The caller holds b.mu.
-func (b *batch) withdraw(err error) {
-	b.stage = withdrawn
-	for _, j := range b.jobs {
-		j.done <- answer{err: notApplied{err}}
-	}
-}
-
-// setContext gives the batch its context, and returns the function that releases it.
-func (b *batch) setContext() context.CancelFunc {
-	if b.Context = b.jobs[0].ctx; b.inline {
-		return func() {}
-	}
-	if b.Context = context.WithoutCancel(b.Context); b.deadline.IsZero() {
-		return func() {}
-	}
-	ctx, cancel := context.WithDeadline(b.Context, later(b.deadline, b.start.Add(connectWithin)))
-	b.Context = ctx
-	return cancel
-}
-
-// wasWritten ends the round trip, whose error is err. If the batch was not
-// written, it answers the jobs too.
-func (b *batch) wasWritten(err error) bool {
+// MarshalBinary decides whether the call takes effect. It does not if a caller has gone, who was
+// told that it never would, or if the connection is in doubt. An error here would cost the connection.
+func (c *call) MarshalBinary() ([]byte, error) {
+	b := c.batch
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.stage == written || b.stage == emptied {
-		b.pool.release(b.checkout, err == nil || isReply(err))
+	if !b.connected.Swap(true) {
+		b.depth, b.stale = b.conns.acquire()
+		b.stale = b.stale && b.hasTimeToCheck()
 	}
+	if c.sent.IsZero() {
+		c.sent = time.Now()
+		c.emptied = b.withdrawn || !c.readsClock && (b.stale || !c.markWritten())
+	}
+	if c.emptied {
+		return nil, nil
+	}
+	return c.input, nil
+}
+
+func (c *call) markWritten() bool {
+	return !slices.ContainsFunc(c.jobs, func(j *job) bool { return !j.markWritten() })
+}
+
+// String is for the client's hooks, which may print a command's arguments.
+func (c *call) String() string { return strconv.QuoteToASCII(string(c.input)) }
+
+// answer gives each job its outcome. The batch has left the queue, so nothing withdraws it now.
+func (b *batch) answer() {
+	if b.withdrawn {
+		return
+	}
+	for _, c := range b.calls {
+		results, clock, err := c.decode()
+		for i, j := range c.jobs {
+			o := outcome{clock: clock}
+			switch {
+			case err == nil:
+				o.result = results[i]
+			case j.request.mode == store.Peek:
+				o.err = notApplied{err}
+			default:
+				o.err = err
+			}
+			j.done <- o
+		}
+	}
+}
+
+// decode returns the result of each job, or the error of them all.
+func (c *call) decode() ([]result, reading, error) {
+	reply, err := c.cmd.Result()
+	if c.emptied && (err == nil || isReply(err)) {
+		return nil, reading{}, errSendAgain
+	}
+	if err != nil {
+		return nil, reading{}, c.classify(err)
+	}
+	q := c.batch.queue
+	now, results, err := q.layout.decode(reply, c.requests)
+	if err != nil {
+		return nil, reading{}, explain(err)
+	}
+	sent := c.sent
+	if sent.IsZero() {
+		sent = c.batch.start // one of the client's hooks has answered
+	}
+	clock := newReading(sent, now)
+	q.link.observe(clock, time.Now())
+	return results, clock, nil
+}
+
+// classify turns the error of a call into one that another attempt avoids, or into
+// one that gives the cause and says whether nothing was written.
+func (c *call) classify(err error) error {
+	b := c.batch
+	harmless := c.sent.IsZero() || c.emptied || c.readsClock
 	switch {
-	case b.stage == written || b.stage == withdrawn:
-	case b.stage == waiting && err == nil:
-		b.stage = written // one of the client's hooks has answered
-	case b.stage == emptied && (err == nil || isReply(err)), isClosed(err) && b.pool.foundClosed():
-		b.withdraw(errSendAgain)
-	default:
-		b.withdraw(err)
+	case isClosed(err) && harmless:
+		if b.conns.foundClosed() {
+			return errSendAgain
+		}
+		return explain(notApplied{hungUp{err}})
+	case isCrossSlot(err) && c.mixesOwners():
+		return errCrossSlot
+	case redis.HasErrorPrefix(err, "TRYAGAIN") && len(c.jobs) > 1:
+		return errSendAlone
+	case redis.HasErrorPrefix(err, "TRYAGAIN"):
+		return errMigrating
+	// A key expired under the script while its slot was migrating. With more
+	// keys than one, an earlier write may have been made.
+	case isReply(err) && strings.Contains(err.Error(), "non local key") && c.cmd.Args()[firstKeyAt-1] == 1 && c.weight == 1:
+		return errMigrating
+	case harmless, wroteNothing(err), len(b.calls) == 1 && failedOperation(err) == "write":
+		return explain(notApplied{err})
+	case errors.Is(err, context.DeadlineExceeded):
+		return errNoReply
 	}
-	return b.stage == written
+	return explain(err)
+}
+
+func (c *call) mixesOwners() bool {
+	owner := keyAt(c.requests[0], 0).Owner
+	return slices.ContainsFunc(c.requests, func(r *request) bool { return !hasOnlyOwner(r, owner) })
 }

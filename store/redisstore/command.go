@@ -2,6 +2,9 @@ package redisstore
 
 import (
 	"context"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -11,6 +14,14 @@ import (
 type unrepeated struct{ *redis.StringCmd }
 
 func (unrepeated) NoRetry() bool { return true }
+
+func (c unrepeated) String() string { return printable{c.StringCmd}.String() }
+
+// printable is a command that prints as valid text, whatever bytes its keys and its reply
+// hold. Hooks put commands into logs and traces, and an exporter may refuse anything else.
+type printable struct{ redis.Cmder }
+
+func (c printable) String() string { return strings.ToValidUTF8(c.Cmder.String(), "\uFFFD") }
 
 // firstKeyAt is where the keys start in EVAL and EVALSHA, after the script and their number.
 const firstKeyAt = 3
@@ -22,21 +33,42 @@ func newEval(ctx context.Context, args []any) unrepeated {
 	return cmd
 }
 
+// evalArgs returns the arguments of an EVAL or EVALSHA.
+func evalArgs(verb, body string, keys []string, argv ...any) []any {
+	args := []any{verb, body, len(keys)}
+	for _, key := range keys {
+		args = append(args, key)
+	}
+	return append(args, argv...)
+}
+
+// withSource turns the arguments of an EVALSHA into those of an EVAL.
+func withSource(args []any, sc *script) []any {
+	return slices.Concat([]any{"eval", sc.source}, args[2:])
+}
+
 // newCheck returns a harmless read, which finds out whether a key's server can be
 // reached. It fails at once on a closed connection, which then leaves the pool.
-func newCheck(ctx context.Context, key any) unrepeated {
+func newCheck(ctx context.Context, key string) unrepeated {
 	return unrepeated{redis.NewStringCmd(ctx, "getrange", key, 0, 0)}
 }
 
-// process sends n commands in one round trip.
-func process(ctx context.Context, client redis.UniversalClient, n int, cmd func(int) redis.Cmder) error {
-	if n == 1 {
-		return client.Process(ctx, cmd(0))
+// process sends commands in one round trip, and returns the first error.
+func process(ctx context.Context, client redis.UniversalClient, pipelined bool, cmds ...redis.Cmder) error {
+	if !pipelined {
+		return client.Process(ctx, cmds[0])
 	}
 	pipe := client.Pipeline()
-	for i := range n {
-		_ = pipe.Process(ctx, cmd(i)) // only queues
-	}
+	_ = pipe.BatchProcess(ctx, cmds...) // only queues
 	_, err := pipe.Exec(ctx)
 	return err
+}
+
+// patient returns the client with another timeout for its reads and writes, if its type allows that.
+// The copy shares the client's connections, and is made afresh so that it has the client's hooks of now.
+func patient(client redis.UniversalClient, timeout time.Duration) redis.UniversalClient {
+	if plain, ok := client.(*redis.Client); ok {
+		return plain.WithTimeout(timeout)
+	}
+	return client
 }

@@ -18,12 +18,6 @@ const (
 	maxDetour    = time.Minute // go-redis reloads its slot map this often without being asked
 )
 
-// destination is where the calls for a key go.
-type destination struct {
-	server string
-	detour *batcher // if set, it replaces the server's own batcher
-}
-
 // clusterClient is a [*redis.ClusterClient], or a type that embeds one.
 type clusterClient interface {
 	Options() *redis.ClusterOptions
@@ -39,16 +33,16 @@ type clusterClient interface {
 // read timeout. Calls then take a detour, straight to the promoted node.
 type cluster struct {
 	client     clusterClient
-	codec      codec
+	newQueue   func(redis.UniversalClient) *queue
 	ended      context.Context // makes go-redis answer from the slot map it has, and not fetch one
 	refreshing sync.Map        // the addresses of the masters refreshed within refreshEvery
 	detours    sync.Map        // a failed master's address -> *destination
 }
 
-func newCluster(client clusterClient, cd codec) *cluster {
+func newCluster(client clusterClient, newQueue func(redis.UniversalClient) *queue) *cluster {
 	ended, cancel := context.WithCancel(context.Background())
 	cancel()
-	return &cluster{client: client, codec: cd, ended: ended}
+	return &cluster{client: client, newQueue: newQueue, ended: ended}
 }
 
 // mapped returns the address of the key's master in the slot map, or "".
@@ -117,10 +111,15 @@ func masterAccordingTo(node *redis.Client, stem string) string {
 // connect returns a new client for addr, set up as another node's is. The slot
 // map has no client for a replica that was new or loading when it was fetched.
 func (c *cluster) connect(addr string, like *redis.Client) *redis.Client {
-	shared, opts := c.client.Options(), *like.Options()
-	opts.Addr, opts.NodeAddress, opts.MaxRetries = addr, addr, -1
+	shared := c.client.Options()
+	opts := *like.Options()
+	opts.Addr = addr
+	opts.NodeAddress = addr
+	opts.MaxRetries = -1
 	// go-redis, or the user's NewClient, has fitted these to the other node.
-	opts.Dialer, opts.TLSConfig, opts.OnConnect = shared.Dialer, shared.TLSConfig, shared.OnConnect
+	opts.Dialer = shared.Dialer
+	opts.TLSConfig = shared.TLSConfig
+	opts.OnConnect = shared.OnConnect
 	opts.PushNotificationProcessor = shared.PushNotificationProcessor
 	opts.MaintNotificationsConfig = shared.MaintNotificationsConfig
 	return shared.NewClient(&opts)
@@ -131,7 +130,7 @@ func (c *cluster) connect(addr string, like *redis.Client) *redis.Client {
 // client, and shows when the user has closed that client.
 func (c *cluster) detour(stem, old string, successor, member *redis.Client) {
 	defer successor.Close()
-	to := &destination{server: successor.Options().Addr, detour: newBatcher(successor, c.codec)}
+	to := &destination{server: successor.Options().Addr, detour: c.newQueue(successor)}
 	needed := func() bool {
 		return c.mapped(stem) == old && !errors.Is(member.Ping(c.ended).Err(), redis.ErrClosed) &&
 			masterAccordingTo(successor, stem) == to.server
@@ -139,11 +138,14 @@ func (c *cluster) detour(stem, old string, successor, member *redis.Client) {
 	if !needed() {
 		return
 	}
-	current, _ := c.detours.LoadOrStore(old, to)
-	if current != to {
+	if _, taken := c.detours.LoadOrStore(old, to); taken {
 		return
 	}
-	for start := time.Now(); current == to && time.Since(start) < maxDetour && needed(); current, _ = c.detours.Load(old) {
+	inUse := func() bool {
+		current, _ := c.detours.Load(old)
+		return current == to
+	}
+	for start := time.Now(); inUse() && time.Since(start) < maxDetour && needed(); {
 		c.client.ReloadState(context.Background())
 		time.Sleep(refreshEvery)
 	}

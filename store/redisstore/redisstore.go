@@ -3,18 +3,23 @@
 //
 // A Lua script makes each decision on Redis's clock. Concurrent decisions share
 // a round trip and, where slots allow, a script call; a lone one leaves at once.
-// No script is sent again after a lost reply, whatever the client's retries.
+// A call does nothing once its deadline has passed, and is not sent again after
+// a lost reply, whatever the client's retries.
+//
+// A reply that comes after its caller has gone is still read. A [*redis.Client]
+// waits 30 s for it, and any other client for its own ReadTimeout.
 package redisstore
 
 import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
 	"github.com/redis/go-redis/v9"
 
 	"github.com/ratelimit/ratelimit/store"
 )
-
-// maxAdminCalls bounds the resets and listings in progress, which leaves most of
-// the client's pool to decisions.
-const maxAdminCalls = 8
 
 // Options configures a Store.
 type Options struct {
@@ -22,18 +27,20 @@ type Options struct {
 	// prefix share their counts. Braces in it are stored as %7B and %7D.
 	Prefix string
 
-	// ShardingProxy says that the endpoint routes a script by its first key, as
-	// twemproxy does. The proxy must hash only the part of a key between { and }.
-	// Without this option such a proxy admits more than the limit, in silence.
+	// ShardingProxy keeps identities in script calls of their own. Without it the
+	// store finds out, once, whether the endpoint is a proxy with several shards.
+	// So it is needed only for a proxy that has one shard now and may get more.
+	// A proxy must hash only the part of a key between { and }.
 	ShardingProxy bool
 }
 
-// Store is a [store.Store] on Redis. It needs no closing, and never closes or
-// reconfigures its client.
+// Store is a [store.Store] on Redis. It needs no closing, runs nothing while it is
+// idle, and never closes or reconfigures its client.
 type Store struct {
+	client     redis.UniversalClient
 	layout     layout
 	topology   *topology
-	adminCalls chan struct{} // holds a value for each reset or listing in progress
+	adminCalls chan struct{} // holds a value for each call of runAdmin in progress
 }
 
 // New returns a Store on client, without using the network. A nil opts means
@@ -49,13 +56,163 @@ func New(client redis.UniversalClient, opts *Options) *Store {
 		opts = &Options{}
 	}
 	l := newLayout(opts.Prefix)
-	return &Store{layout: l, topology: newTopology(client, codec{l, new(serverClock)}, opts.ShardingProxy), adminCalls: make(chan struct{}, maxAdminCalls)}
+	return &Store{
+		client:     client,
+		layout:     l,
+		topology:   newTopology(client, l, opts.ShardingProxy),
+		adminCalls: make(chan struct{}, maxAdminCalls),
+	}
 }
 
-// Abilities implements [store.Capable].
-func (*Store) Abilities() store.Abilities {
-	return store.Abilities{Calendar: true, InFlight: true, Ban: true, Age: true}
+// Now implements [store.Store].
+func (*Store) Now() time.Time { return time.Now() }
+
+// Place implements [store.Store]. The owners of a [*redis.Client] have one place until
+// the endpoint turns out to have shards. No call holds two of them before that is known.
+func (s *Store) Place(owner store.Owner) store.Place {
+	if !s.topology.endpoint.sharded() {
+		return store.Place{}
+	}
+	return store.Place{Server: s.topology.locate(owner).server, Group: owner}
 }
 
-// Server implements [store.Sharded].
-func (s *Store) Server(owner store.Owner) string { return s.topology.locate(owner).server }
+// Take implements [store.Store].
+func (s *Store) Take(ctx context.Context, mode store.Mode, charges []store.Charge) ([]store.Answer, error) {
+	return s.do(ctx, request{mode: mode, charges: charges})
+}
+
+// Adjust implements [store.Store].
+func (s *Store) Adjust(ctx context.Context, changes []store.Change) ([]store.Answer, error) {
+	return s.do(ctx, request{changes: changes})
+}
+
+// do makes a request, also while the slot of its count migrates.
+func (s *Store) do(ctx context.Context, r request) ([]store.Answer, error) {
+	if size(&r) == 0 {
+		return nil, nil
+	}
+	answers, err := s.run(ctx, &r)
+	if !errors.Is(err, errMigrating) {
+		return answers, err
+	}
+	for i := range size(&r) {
+		if *keyAt(&r, i) != *keyAt(&r, 0) {
+			return nil, errSplit
+		}
+	}
+	onHeap := r // so that r itself need not be
+	return s.whileMigrating(ctx, &onHeap)
+}
+
+// run sends a request, and then again those of its changes that the script has left for later.
+func (s *Store) run(ctx context.Context, r *request) ([]store.Answer, error) {
+	answers, err := s.send(ctx, r)
+	for round := 0; err == nil && round < store.MaxChanges && slices.ContainsFunc(answers, leftForLater); round++ {
+		answers, err = s.sendRest(ctx, *r, answers)
+	}
+	return answers, err
+}
+
+func leftForLater(a store.Answer) bool {
+	return errors.Is(a.Err, errPostponed) || errors.Is(a.Err, errWrongPeriod)
+}
+
+// sendRest sends the changes that were left for later, and puts their answers among the others.
+func (s *Store) sendRest(ctx context.Context, r request, answers []store.Answer) ([]store.Answer, error) {
+	var indexes []int
+	var rest []store.Change
+	for i, a := range answers {
+		if leftForLater(a) {
+			indexes = append(indexes, i)
+			rest = append(rest, r.changes[i])
+		}
+	}
+	merge := func(more []store.Answer, err error) ([]store.Answer, error) {
+		if err != nil && !errors.Is(err, store.ErrNotApplied) && !errors.Is(err, store.ErrCorrupt) {
+			return nil, err
+		}
+		for n, i := range indexes {
+			if err != nil {
+				answers[i] = store.Answer{Err: err}
+			} else {
+				answers[i] = more[n]
+			}
+		}
+		return answers, nil
+	}
+	r.changes = rest
+	more, err := s.send(ctx, &r)
+	if late, ok := errors.AsType[*store.Late](err); ok {
+		return nil, &store.Late{Wait: func() ([]store.Answer, error) { return merge(late.Wait()) }}
+	}
+	return merge(more, err)
+}
+
+const (
+	// maxCorrections bounds how often one request is sent again because Redis's clock was not as expected.
+	maxCorrections = 8
+	// exhaustedPause is the time between attempts on a client that has reached its MaxActiveConns.
+	exhaustedPause = time.Millisecond
+)
+
+// send hands a request to its server's queue, and does so again while it has had
+// no effect and another attempt can help.
+func (s *Store) send(ctx context.Context, r *request) ([]store.Answer, error) {
+	owner := keyAt(r, 0).Owner
+	next := attempt{request: *r}
+	corrections := 0
+	for ctx.Err() == nil {
+		if !hasOnlyOwner(r, owner) {
+			if err := s.topology.endpoint.requireOneServer(ctx); err != nil {
+				return nil, err
+			}
+		}
+		to := s.topology.locate(owner)
+		o := s.topology.queue(to).do(ctx, &next)
+		switch err := o.err; {
+		case err == nil:
+			return o.answers, nil
+		case errors.Is(err, errSendAgain):
+		case errors.Is(err, errExpired), errors.Is(err, errWrongPeriod):
+			corrections++
+			if corrections > maxCorrections {
+				return nil, err
+			}
+			next.clock = o.clock
+		case errors.Is(err, errCrossSlot):
+			s.topology.endpoint.foundShards()
+		case errors.Is(err, errSendAlone):
+			next.alone = true
+		case errors.Is(err, redis.ErrPoolExhausted) && errors.Is(err, store.ErrNotApplied):
+			time.Sleep(exhaustedPause)
+		case to.detour != nil && isRedirection(err):
+			s.topology.cluster.endDetour(s.layout.stem(owner))
+		case errors.Is(err, errMigrating), errors.Is(err, store.ErrCorrupt):
+			return nil, err
+		default:
+			s.topology.failed(owner)
+			return nil, err
+		}
+	}
+	return nil, explain(notApplied{ctx.Err()})
+}
+
+// size returns the number of a request's charges or changes.
+func size(r *request) int { return len(r.charges) + len(r.changes) }
+
+// keyAt returns the key of a request's ith charge or change.
+func keyAt(r *request, i int) *store.Key {
+	if len(r.changes) > 0 {
+		return &r.changes[i].Key
+	}
+	return &r.charges[i].Key
+}
+
+func hasOnlyOwner(r *request, owner store.Owner) bool {
+	for i := range size(r) {
+		if keyAt(r, i).Owner != owner {
+			return false
+		}
+	}
+	return true
+}
