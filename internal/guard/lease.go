@@ -129,9 +129,6 @@ func (g *Guard) appendRenewal(writes []write, h *held) []write {
 	now := g.now()
 	switch {
 	case t.Key.Kind == store.InFlight && e.want > 0:
-		if now >= e.end {
-			e.have = 0
-		}
 		e.end = now + t.lease
 		e.set(closed|unanswered, false) // a slot that was reset or dropped is taken again
 	case e.is(inProgress):

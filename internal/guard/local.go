@@ -80,10 +80,11 @@ func (v *view) at(t time.Duration) (u use) {
 			u.stored += o.units
 		}
 	}
+	leasesLapsed := v.Key.Kind == store.InFlight && t >= v.last.ends
 	for _, e := range v.backlog.entries {
 		switch {
 		case t >= e.end || e.is(closed):
-		case e.have == 0:
+		case e.have == 0 || leasesLapsed:
 			u.local += e.want
 			if e.running(t) {
 				u.localInProgress += e.want

@@ -1,0 +1,262 @@
+package guard_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/internal/guard"
+	"github.com/ratelimit/ratelimit/store"
+)
+
+// fleet returns instances that have counted each other.
+func (in instance) fleet(size int) (fleet []instance) {
+	for range size {
+		member := in.another(0)
+		member.JoinFleet("fleet")
+		fleet = append(fleet, member)
+	}
+	for range 2 {
+		for _, member := range fleet {
+			member.Look(in.Context())
+		}
+		time.Sleep(2 * time.Second)
+	}
+	return fleet
+}
+
+func spread(fleet []instance, q quota, n int) (passed int) {
+	for i := range n {
+		passed += fleet[i%len(fleet)].admitted(q, 1)
+	}
+	return passed
+}
+
+func TestAFleetSharesWhatWasLeft(t *testing.T) {
+	for _, q := range []quota{hourly('a', 100), monthly('a', 100)} {
+		run(t, func(in instance) {
+			fleet := in.fleet(4)
+			spread(fleet, q, 40)
+			in.servers.fail('a', frozen)
+			assert.Equal(in, 16+16+16+15, spread(fleet, q, 400), "they last saw 37, 38, 39 and 40")
+			share := fleet[0].refusal(q)
+			assert.True(in, share.Brief)
+			assert.Equal(in, 5*time.Second, share.Answer.Wait)
+			assert.EqualValues(in, 100, share.Answer.Used)
+
+			in.recover('a')
+			assert.EqualValues(in, 103, in.stored(q).Used)
+			assert.False(in, fleet[0].refusal(q).Brief)
+		})
+	}
+}
+
+func TestACallerWhoReachesOneInstanceGetsAllThatIsLeft(t *testing.T) {
+	cases := []struct {
+		name               string
+		elsewhere, between int // charges on another instance, before this one's and after its first
+		own, want          int
+	}{
+		{"alone", 0, 0, 40, 60},
+		{"too few to tell", 0, 0, 7, 24},
+		{"after another", 1, 0, 39, 15},
+		{"with another between", 0, 1, 39, 15},
+	}
+	for _, c := range cases {
+		for _, q := range []quota{hourly('a', 100), monthly('a', 100)} {
+			run(t, func(in instance) {
+				fleet := in.fleet(4)
+				fleet[1].admitted(q, c.elsewhere)
+				fleet[0].admit(q)
+				fleet[1].admitted(q, c.between)
+				fleet[0].admitted(q, c.own-1)
+				in.servers.fail('a', refusing)
+				assert.Equal(in, c.want, fleet[0].admitted(q, 200), c.name)
+			})
+		}
+	}
+}
+
+func TestOwnChargesThatHaveExpiredDoNotHideThoseOfOthers(t *testing.T) {
+	run(t, func(in instance) {
+		fleet, q := in.fleet(2), hourly('a', 100)
+		fleet[0].admitted(q, 20)
+		time.Sleep(40 * time.Minute)
+		fleet[0].admit(q)
+		time.Sleep(30 * time.Minute)
+		fleet[1].admitted(q, 8)
+		fleet[0].admit(q)
+		in.servers.fail('a', refusing)
+		assert.Equal(in, 45, fleet[0].admitted(q, 100))
+	})
+}
+
+func TestAShareHasRoomForOneRequestThatFits(t *testing.T) {
+	run(t, func(in instance) {
+		in, q := in.another(10), monthly('a', 100)
+		q.Cost = 20
+		in.admit(q)
+		in.servers.fail('a', refusing)
+		q.Cost = 81
+		assert.False(in, in.refusal(q).Brief)
+		q.Cost = 80
+		assert.Equal(in, 1, in.admitted(q, 2))
+	})
+}
+
+func bucket(server byte, burst, perSecond int64) quota {
+	q := hourly(server, perSecond)
+	q.Key.Kind, q.Key.Window = store.Bucket, time.Second
+	q.Burst = burst
+	return q
+}
+
+func TestALocalWaitIsTrue(t *testing.T) {
+	for _, q := range []quota{hourly('a', 4), monthly('a', 4), bucket('a', 4, 3)} {
+		run(t, func(in instance) {
+			in.admitted(q, 2)
+			time.Sleep(time.Millisecond)
+			in.admitted(q, 2)
+			in.servers.fail('a', refusing)
+			for range 3 {
+				in.admitted(q, 4)
+				wait := in.refusal(q).Answer.Wait
+				in.servers.fail('a', well) // so that the probes of a long wait end
+				time.Sleep(max(0, wait-2*time.Millisecond-100*time.Millisecond))
+				in.servers.fail('a', refusing)
+				in.refusal(q)
+				time.Sleep(102 * time.Millisecond)
+				in.admit(q)
+			}
+		})
+	}
+}
+
+func TestABucketRefillsAtItsShareAndIsWrittenBack(t *testing.T) {
+	run(t, func(in instance) {
+		in, q := in.another(2), bucket('a', 20, 10)
+		in.servers.fail('a', refusing)
+		passed := 0
+		for range 1000 {
+			passed += in.admitted(q, 20)
+			time.Sleep(10 * time.Millisecond)
+		}
+		assert.Equal(in, 10+49, passed)
+		in.servers.fail('a', well)
+		require.NoError(in, in.Shutdown(in.Context()))
+		assert.InDelta(in, 9, in.stored(q).Used, 1)
+	})
+}
+
+func TestChargesInProgressOnlyCrowdALocalCount(t *testing.T) {
+	run(t, func(in instance) {
+		q := monthly('a', 10).metered(4)
+		q.Ban = &store.Ban{Steps: []time.Duration{time.Hour}}
+		stored := in.admit(q)
+		in.servers.fail('a', refusing)
+		in.admit(q)
+		crowded := in.refusal(q).Answer
+		assert.Equal(in, []time.Duration{time.Second, 0}, []time.Duration{crowded.Wait, crowded.Ban})
+		assert.True(in, crowded.Crowded)
+
+		stored.Settle(1)
+		require.Error(in, in.correct(stored))
+		assert.EqualValues(in, 5, stored.Answer.Used)
+		in.admit(q)
+	})
+}
+
+func logins(steps ...time.Duration) quota {
+	q := hourly('a', 3).metered(1)
+	q.Ban, q.StartsNoBan = &store.Ban{Steps: steps, Lockout: len(steps) > 1}, true
+	return q
+}
+
+func (in instance) guess(q quota, n int) {
+	for range n {
+		c := in.admit(q)
+		c.Confirm()
+		_ = in.correct(c) // an outage is no concern here
+	}
+}
+
+func TestLockOutsGrowThroughAnOutageAndReachTheStore(t *testing.T) {
+	run(t, func(in instance) {
+		q := logins(time.Minute, 2*time.Minute, 5*time.Minute, 9*time.Minute)
+		in.guess(q, 3)
+		in.servers.fail('a', refusing)
+		for _, length := range []time.Duration{time.Minute, 2 * time.Minute} {
+			assert.Equal(in, length, in.refusal(q).Answer.Wait)
+			time.Sleep(length)
+			in.guess(q, 3)
+		}
+		in.recover('a')
+		other := in.another(0)
+		assert.Equal(in, 5*time.Minute-time.Second, other.refusal(q).Answer.Wait)
+		time.Sleep(5 * time.Minute)
+		other.guess(q, 3)
+		assert.Equal(in, 9*time.Minute, in.stored(q).Ban)
+	})
+}
+
+func TestABanThatStartsInAnOutageRunsOnAfterIt(t *testing.T) {
+	run(t, func(in instance) {
+		q := logins(2 * time.Hour)
+		in.guess(q, 2)
+		in.servers.fail('a', refusing)
+		in.guess(q, 1)
+		time.Sleep(time.Minute)
+		assert.Equal(in, 119*time.Minute, in.refusal(q).Answer.Wait)
+		in.recover('a')
+		assert.Equal(in, 119*time.Minute-time.Second, in.stored(q).Ban)
+	})
+}
+
+func TestARightPasswordClearsInAnOutageToo(t *testing.T) {
+	run(t, func(in instance) {
+		q := logins(time.Minute, time.Hour)
+		in.guess(q, 1)
+		in.servers.fail('a', refusing)
+		in.guess(q, 1)
+		right := in.admit(q)
+		right.Refund()
+		right.Clear()
+		_ = in.correct(right)
+		in.guess(q, 2)
+		in.recover('a')
+		after := in.stored(q)
+		assert.Equal(in, store.Answer{Used: 2}, store.Answer{Used: after.Used, InProgress: after.InProgress, Ban: after.Ban})
+	})
+}
+
+func TestRefusalsThatCountKeepACallerOutLocally(t *testing.T) {
+	run(t, func(in instance) {
+		q := hourly('a', 2)
+		q.Key.Window, q.CountDenied = time.Minute, true
+		in.servers.fail('a', refusing)
+		passed := 0
+		for range 20 {
+			passed += in.admitted(q, 1)
+			time.Sleep(20 * time.Second)
+		}
+		assert.Equal(in, 2, passed)
+	})
+}
+
+func TestSlotsAreSharedInAnOutage(t *testing.T) {
+	run(t, func(in instance) {
+		in, q := in.another(2), slots('a', 6)
+		stored := []*guard.Charge{in.admit(q), in.admit(q)}
+		in.servers.fail('a', refusing)
+		assert.Equal(in, 2, in.admitted(q, 6))
+		for _, c := range stored {
+			c.Refund()
+			require.Error(in, in.correct(c))
+		}
+		assert.Equal(in, 1, in.admitted(q, 6))
+		in.recover('a')
+		assert.EqualValues(in, 3, in.stored(q).Used)
+	})
+}
