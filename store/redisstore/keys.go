@@ -3,6 +3,7 @@ package redisstore
 import (
 	"cmp"
 	"encoding/base64"
+	"iter"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,14 +15,36 @@ import (
 // formatVersion names the layout of keys here, and that of values in the Lua files.
 const formatVersion = "v1"
 
-// kindWords stand in a key where a sliding count has its window. A release that
-// knows only sliding counts passes over keys without a number there.
-var kindWords = []string{store.Daily: "day", store.Weekly: "week", store.Monthly: "month", store.InFlight: "slots"}
+// kindWords stand in a key where a sliding count has only its window. A release
+// passes over keys with a word that it does not know.
+var kindWords = []string{
+	store.Daily: "day", store.Weekly: "week", store.Monthly: "month", store.Lifetime: "lifetime",
+	store.InFlight: "slots", store.Bucket: "bucket",
+}
 
-const banWord = "ban:"
+// A part is one of the Redis keys of a count. It is also how that key is spelled.
+type part string
 
-// layout spells a count's key as PREFIX:v1:{OWNER}:WINDOW:NAME and its ban's as
-// PREFIX:v1:{OWNER}:ban:WINDOW:NAME, with the owner in unpadded base64url.
+const (
+	countPart     part = ""
+	progressPart  part = "progress:"
+	ledgerPart    part = "ledger:"
+	banPart       part = "ban:"
+	sharedBanPart part = "bans:" // the same key for every kind and window
+)
+
+// partsOf yields the keys that a record with these flags has, in the script's order.
+func partsOf(f flags) iter.Seq[part] {
+	return func(yield func(part) bool) {
+		_ = yield(countPart) &&
+			(f&hasProgress == 0 || yield(progressPart)) &&
+			(f&hasLedger == 0 || yield(ledgerPart)) &&
+			(f&hasBan == 0 || yield(banPart) && yield(sharedBanPart))
+	}
+}
+
+// layout spells a count's key as PREFIX:v1:{OWNER}:WINDOW:NAME, with the owner in unpadded
+// base64url. Its other parts have a word before WINDOW.
 type layout struct {
 	prefix string // all that comes before the owner
 }
@@ -33,7 +56,8 @@ func newLayout(prefix string) layout {
 }
 
 func (l layout) appendStem(b []byte, owner store.Owner) []byte {
-	b = base64.RawURLEncoding.AppendEncode(append(b, l.prefix...), owner[:])
+	b = append(b, l.prefix...)
+	b = base64.RawURLEncoding.AppendEncode(b, owner[:])
 	return append(b, "}:"...)
 }
 
@@ -42,47 +66,54 @@ func (l layout) stem(owner store.Owner) string {
 	return string(l.appendStem(make([]byte, 0, 64), owner))
 }
 
-// appendKey appends the key of a count, or of its ban.
-func (l layout) appendKey(b []byte, k store.Key, ban bool) []byte {
-	if b = l.appendStem(b, k.Owner); ban {
-		b = append(b, banWord...)
+func (l layout) appendKey(b []byte, k store.Key, p part) []byte {
+	b = l.appendStem(b, k.Owner)
+	b = append(b, p...)
+	if p == sharedBanPart {
+		return append(b, k.Name...)
 	}
-	if k.Kind == store.Sliding {
-		b = strconv.AppendInt(b, k.Window.Milliseconds(), 10)
-	} else {
+	if k.Kind != store.Sliding {
 		b = append(b, kindWords[k.Kind]...)
+		b = append(b, ':')
 	}
-	return append(append(b, ':'), k.Name...)
+	if hasWindow(k.Kind) {
+		b = strconv.AppendInt(b, k.Window.Milliseconds(), 10)
+		b = append(b, ':')
+	}
+	return append(b, k.Name...)
 }
 
-func (l layout) key(k store.Key) string    { return string(l.appendKey(nil, k, false)) }
-func (l layout) banKey(k store.Key) string { return string(l.appendKey(nil, k, true)) }
+func hasWindow(kind store.Kind) bool { return kind == store.Sliding || kind == store.Bucket }
+
+func (l layout) key(k store.Key, p part) string { return string(l.appendKey(nil, k, p)) }
 
 // glob is the SCAN pattern for an owner's keys.
 func (l layout) glob(owner store.Owner) string {
 	return strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`).Replace(l.stem(owner)) + "*"
 }
 
-// parse is the inverse of both key and banKey.
+// parse returns the count whose own key or whose ban's key this is.
 func (l layout) parse(owner store.Owner, key string) (store.Key, bool) {
-	window, name, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(key, l.stem(owner)), banWord), ":")
-	k := store.Key{Owner: owner, Name: name}
-	if kind := slices.Index(kindWords, window); kind > 0 {
-		k.Kind = store.Kind(kind)
-	} else if ms, err := strconv.ParseInt(window, 10, 64); err == nil && ms > 0 {
-		k.Window = time.Duration(ms) * time.Millisecond
-	} else {
-		return k, false
-	}
-	return k, slices.Contains(l.keysOf(k), key)
-}
+	k := store.Key{Owner: owner}
+	rest := strings.TrimPrefix(key, l.stem(owner))
+	rest = strings.TrimPrefix(rest, string(banPart))
 
-// keysOf returns every Redis key that holds a part of the count.
-func (l layout) keysOf(k store.Key) []string {
-	if k.Kind == store.InFlight {
-		return []string{l.key(k)}
+	word, afterWord, _ := strings.Cut(rest, ":")
+	if kind := slices.Index(kindWords, word); kind > 0 {
+		k.Kind = store.Kind(kind)
+		rest = afterWord
 	}
-	return []string{l.key(k), l.banKey(k)}
+	if hasWindow(k.Kind) {
+		window, name, _ := strings.Cut(rest, ":")
+		ms, err := strconv.ParseInt(window, 10, 64)
+		if err != nil || ms <= 0 {
+			return k, false
+		}
+		k.Window = time.Duration(ms) * time.Millisecond
+		rest = name
+	}
+	k.Name = rest
+	return k, key == l.key(k, countPart) || key == l.key(k, banPart)
 }
 
 // overridesKey holds the summary of the overrides.

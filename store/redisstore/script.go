@@ -2,6 +2,9 @@ package redisstore
 
 import (
 	"embed"
+	"fmt"
+	"regexp"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -9,21 +12,79 @@ import (
 //go:embed lua/*.lua
 var luaFiles embed.FS
 
-// countsScript makes every decision and change.
-var countsScript = newScript("read", "log")
+// countsScript makes every decision and change. Start reading it at lua/records.lua.
+var countsScript = scriptOf(inlineConstants(
+	joinFiles("struct", "clock", "read", "records", "step") +
+		onDemand(
+			"decide", "sliding", "calendar", "slots", "bucket", "adjust", "settle", "sides", "progress", "refund", "log",
+			"refuse", "ban", "ledger", "changes", "cycle", "failure", "apart",
+		) +
+		joinFiles("main"),
+))
 
-// A script is Lua files joined in order. Each file may use what earlier ones define.
 type script struct{ source, sha string }
 
-// newScript joins the named files of lua/, after struct.lua and clock.lua.
+func scriptOf(source string) *script {
+	return &script{source: source, sha: redis.NewScript(source).Hash()}
+}
+
+// newScript joins the named files of lua/, after struct.lua and clock.lua. Each file
+// may use what earlier ones define.
 func newScript(files ...string) *script {
-	var source []byte
-	for _, name := range append([]string{"struct", "clock"}, files...) {
+	return scriptOf(joinFiles("struct", "clock") + joinFiles(files...))
+}
+
+func joinFiles(names ...string) string {
+	var source strings.Builder
+	for _, name := range names {
 		text, err := luaFiles.ReadFile("lua/" + name + ".lua")
 		if err != nil {
 			panic(err)
 		}
-		source = append(source, text...)
+		source.Write(text)
 	}
-	return &script{source: string(source), sha: redis.NewScript(string(source)).Hash()}
+	return source.String()
+}
+
+// onDemand returns a Lua function, run_file, that runs the file of a given name. Redis runs
+// a script from the top on every call, and pays for each function that it defines. This
+// way a call pays only for the files that it uses.
+func onDemand(names ...string) string {
+	var source strings.Builder
+	source.WriteString("local function run_file(file_name)\n")
+	for _, name := range names {
+		fmt.Fprintf(&source, "if file_name == '%s' then\n%send\n", name, joinFiles(name))
+	}
+	source.WriteString("end\n")
+	return source.String()
+}
+
+var (
+	luaComment  = regexp.MustCompile(`--.*`)
+	luaConstant = regexp.MustCompile(`(?m)^local ([A-Z][A-Z_]+) = (.*\S) *$`)
+	luaWord     = regexp.MustCompile(`'[^']*'|\w+`)
+)
+
+// inlineConstants writes the value of each "local UPPER_CASE = value" in place of its name, in
+// all files, and drops the comments. Lua has no constants, and a variable that a function
+// uses costs every call an allocation.
+func inlineConstants(source string) string {
+	values := map[string]string{}
+	inline := func(text string) string {
+		return luaWord.ReplaceAllStringFunc(text, func(word string) string {
+			if value, ok := values[word]; ok {
+				return value
+			}
+			return word
+		})
+	}
+
+	source = luaComment.ReplaceAllString(source, "")
+	for _, match := range luaConstant.FindAllStringSubmatch(source, -1) {
+		if _, ok := values[match[1]]; ok {
+			panic("redisstore: two Lua constants are named " + match[1])
+		}
+		values[match[1]] = "(" + inline(match[2]) + ")"
+	}
+	return inline(luaConstant.ReplaceAllString(source, ""))
 }

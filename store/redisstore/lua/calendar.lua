@@ -1,0 +1,172 @@
+-- A calendar count is a sum:
+--
+--   2 bytes  "RC"
+--   6        epoch
+--   6        the end of its period, or NEVER
+--   6        the units used
+--
+-- Format 1 leaves no room for more, so the epoch holds the rest. From its highest bit:
+--
+--   12 bits  a signature; an epoch without it is a random one from an earlier release
+--   1        whether an anchor has set the end
+--   2        the state: PLAIN, RESTORED into, MARKED against restoring, or VACANT
+--   33       the time at which the count opened, modulo 99 days
+--
+-- Receipts and answers carry it without the anchor and the state, which may change.
+local SUM = '>I2I6I6I6'
+local SUM_SIZE = 20
+local SUM_MAGIC = 21059
+local SIGNATURE = 2741 * 2 ^ 36
+local STATE_UNIT = 2 ^ 33
+local HAS_ANCHOR = 4
+
+local PLAIN = 0
+local RESTORED = 1
+local MARKED = 2
+local VACANT = 3 -- reset and not charged since; the count that opens next is MARKED
+local FOREIGN = 4 -- never stored; the epoch has no signature
+
+-- opening returns when a signed epoch began, which is a little ahead if the clock has stepped back.
+local function opening(epoch)
+  local latest = now + 2 ^ 28
+  return latest - (latest - epoch) % STATE_UNIT
+end
+
+-- period returns the start and end of the caller's period that holds now. Lua has no time zones,
+-- so the record brings two periods, and the step fails if neither is the one.
+local function period(step)
+  local _, first, middle, last = unpack(PERIODS, input, step.at + PERIODS_AT)
+  if first <= now and now < middle then
+    return first, middle
+  elseif middle <= now and now < last then
+    return middle, last
+  end
+  step.failure = step.failure or WRONG_PERIOD
+  return now, now
+end
+
+-- begin opens the count afresh, with an epoch that differs from the last.
+local function begin(step, sum, state)
+  sum.opened = math.max(now, sum.opened and sum.opened + 1 or 0)
+  sum.epoch = SIGNATURE + sum.opened % STATE_UNIT
+  sum.state = state
+  sum.used = 0
+  if sum.ends == 0 then
+    sum.ends = sum.would_end
+    sum.anchored = has(step, ANCHORED)
+  end
+  sum.changed = true
+end
+
+-- open gives a count that is not open an epoch and an end of 0, and the end that it would get.
+local function open(step)
+  local sum = {epoch = 0, ends = 0, stored_end = 0, used = 0, state = PLAIN, anchored = false, opened = false, changed = false}
+  local value = read(step.key, '20') -- A byte too many shows a value that is too long.
+  if value and #value == SUM_SIZE then
+    local magic, epoch, ends, used = unpack(SUM, value, 1)
+    local bits = floor((epoch - SIGNATURE) / STATE_UNIT)
+    if magic ~= SUM_MAGIC or used > MAX_USED then
+      step.failure = CORRUPT
+    elseif bits < 0 or bits >= 2 * HAS_ANCHOR then
+      sum.state = ends > now and FOREIGN or PLAIN
+    elseif ends > now or ends == 0 and opening(epoch) + step.span > now then
+      epoch = epoch - bits * STATE_UNIT
+      sum.state = bits % HAS_ANCHOR
+      sum.anchored = bits >= HAS_ANCHOR
+      sum.opened = opening(epoch)
+    end
+    if sum.state == VACANT and used > 0 then -- An earlier release has charged it since.
+      sum.state = MARKED
+    end
+    sum.stored_end = ends
+    if ends > now and sum.state ~= VACANT then
+      sum.epoch = epoch > 0 and epoch or 1
+      sum.ends = ends
+      sum.used = used
+    end
+  elseif value ~= '' then
+    step.failure = CORRUPT
+  end
+
+  if step.op == RESET then
+    step.failure = nil
+    sum.would_end = now
+    return sum
+  elseif sum.epoch == 0 then
+    local _, ends = period(step)
+    sum.would_end = ends
+  end
+  if step.flags >= ANCHORED then
+    if has(step, EXPECTS_EPOCH) and unpack('>I6', input, step.at + RECEIPT_AT) ~= sum.epoch then
+      step.status = GONE
+    end
+    if has(step, ANCHORED) and sum.epoch > 0 and sum.opened then
+      local anchor = unpack('>I6', input, step.at + PERIODS_AT)
+      if not sum.anchored or sum.opened < anchor and anchor <= now then
+        use('cycle').follow(step, sum, anchor)
+      end
+    end
+  end
+  return sum
+end
+
+local function add(step, units, age)
+  local sum = step.count
+  if age > 0 and (now - age < period(step) or step.failure) then
+    return nil
+  elseif sum.epoch == 0 then
+    begin(step, sum, sum.state == VACANT and MARKED or PLAIN)
+  end
+  sum.used = sum.used + units < MAX_USED and sum.used + units or MAX_USED
+  sum.changed = true
+  return sum.ends
+end
+
+local function wait(step)
+  local ends = step.count.would_end or step.count.ends
+  return ends == NEVER and NEVER or ends - now
+end
+
+local function report(step)
+  local sum = step.count
+  local ends = sum.epoch > 0 and sum.ends or sum.would_end
+  return sum.used, step.limit > 0 and ends < NEVER and ends - now or 0, sum.epoch, ends
+end
+
+local function save(step)
+  local sum, epoch = step.count, step.count.epoch
+  if sum.state ~= FOREIGN then
+    epoch = epoch + (sum.state + (sum.anchored and HAS_ANCHOR or 0)) * STATE_UNIT
+  end
+  local value = pack(SUM, SUM_MAGIC, epoch, sum.ends, sum.used)
+  if sum.ends == sum.stored_end then
+    call('SET', step.key, value, 'KEEPTTL')
+  else
+    write(step.key, value, sum.ends)
+  end
+end
+
+local function charge_end(step, id, period_end)
+  local sum = step.count
+  if sum.epoch > 0 and id == sum.epoch then
+    return sum.ends
+  elseif period_end > now and sum.state <= RESTORED then
+    step.status = GONE
+  end
+  return 0
+end
+
+local function take_off(step, units)
+  local sum = step.count
+  sum.used = math.max(sum.used - units, 0)
+  sum.changed = true
+end
+
+local function seldom(step)
+  use('cycle')[step.op == RESTORE and 'restore' or step.op == RESET and 'reset' or 'clear'](step)
+end
+
+return {
+  open = open, add = add, report = report, save = save, wait = wait, charge_end = charge_end, take_off = take_off, clear = seldom,
+  [RESTORE] = seldom, [RESET] = seldom, opening = opening, period = period, begin = begin,
+}

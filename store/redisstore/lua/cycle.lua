@@ -1,0 +1,90 @@
+-- What seldom happens to a calendar count, whose form calendar.lua describes: it follows
+-- an anchor, is emptied, or is restored after a loss.
+local calendar = use('calendar')
+
+-- follow gives an open count the end of the caller's period, and starts a new cycle if the
+-- anchor lies after the count's opening.
+local function follow(step, sum, anchor)
+  if step.op ~= CHARGE and step.op ~= ADD and step.op ~= SET then
+    return
+  end
+  local _, ends = calendar.period(step)
+  if sum.opened < anchor and anchor <= now then
+    calendar.begin(step, sum, MARKED)
+    sum.renewed = true
+  end
+  sum.moved = ends ~= sum.ends
+  sum.ends = ends
+  sum.anchored = true
+  sum.changed = true
+end
+
+-- reset leaves only a mark. An end that is still ahead stays, or else an earlier
+-- release would take the value for an old one and write over the mark.
+local function reset(step)
+  local sum = step.count
+  local ends = sum.stored_end > now and sum.stored_end <= now + step.span and sum.stored_end or 0
+  local lasts_until = ends > 0 and ends or now + step.span
+  if step.span == 0 then -- a lifetime count
+    ends = NEVER
+    lasts_until = NEVER
+  end
+  sum.opened = math.max(now, sum.opened and sum.opened + 1 or 0)
+  sum.epoch = 0
+  sum.used = 0
+  sum.state = VACANT
+  write(step.key, pack(SUM, SUM_MAGIC, SIGNATURE + VACANT * STATE_UNIT + sum.opened % STATE_UNIT, ends, 0), lasts_until)
+end
+
+local function clear(step)
+  if step.count.epoch > 0 or step.op == SET and step.units > 0 then
+    calendar.begin(step, step.count, MARKED)
+  else
+    reset(step)
+  end
+end
+
+-- is_over reports whether the caller's anchor has ended the period of a lost count, which
+-- opened at a time and was to last until ends.
+local function is_over(step, opened, ends)
+  local anchor = unpack(PERIODS, input, step.at + PERIODS_AT)
+  local start, its_end = calendar.period(step)
+  return opened < anchor and anchor <= now or opened < start and its_end ~= ends
+end
+
+local function restore(step)
+  local sum, units = step.count, step.units
+  local epoch, ends = unpack(RECEIPT, input, step.at + RECEIPT_AT)
+  local signed = epoch >= SIGNATURE and epoch < SIGNATURE + STATE_UNIT
+  local opened = signed and calendar.opening(epoch)
+  -- A FOREIGN count may have been reset by an earlier release, which leaves no mark.
+  if ends <= now or epoch == sum.epoch or sum.state > RESTORED then
+    return
+  elseif opened and has(step, ANCHORED) and is_over(step, opened, ends) or step.failure then
+    return
+  end
+
+  step.status = GONE
+  if sum.epoch == 0 then
+    sum.opened = opened -- so that the new epoch differs from the lost one
+    sum.would_end = ends
+    calendar.begin(step, sum, PLAIN)
+  end
+  local ledger = use('ledger').of(step)
+  if sum.state == PLAIN then
+    ledger.epoch = sum.epoch
+    ledger.restored = 0
+  end
+  if ledger.epoch ~= sum.epoch then -- The ledger is lost too.
+    sum.used = math.max(sum.used, units)
+  elseif units > ledger.restored or sum.state == PLAIN then
+    sum.used = math.min(sum.used + units - ledger.restored, MAX_USED)
+    ledger.restored = units
+    ledger.changed = true
+  end
+  sum.state = RESTORED
+  sum.changed = true
+  use('ledger').fire(step, units)
+end
+
+return {follow = follow, reset = reset, clear = clear, restore = restore}
