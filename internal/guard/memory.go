@@ -15,8 +15,8 @@ import (
 // The bounds on a Guard's memory, which add up to about 95 MB.
 const (
 	shards = 64
-	// seenInShard makes 98,304 counts, of about 190 bytes each.
-	seenInShard = 1536
+	// seenInShard makes 65,536 counts, of about 200 bytes each.
+	seenInShard = 1024
 	// backlogBytes holds 200,000 counts that have one entry each.
 	backlogBytes = 76_000_000
 

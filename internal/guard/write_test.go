@@ -335,7 +335,6 @@ func BenchmarkMemory(b *testing.B) {
 				in.servers.charged = nil
 				load(in.Guard)
 				b.ReportMetric(float64(heap()-before)/1e6, "MB")
-				b.ReportMetric(float64(in.log.dropped()), "dropped")
 				in.failAll(well)
 				require.NoError(b, in.Shutdown(b.Context()))
 			}
