@@ -33,9 +33,13 @@ func (e Env) knowsBy(by string) bool { return e.AnyNames || Builtin(by) || slice
 // findings collects the texts of mistakes.
 type findings []string
 
+func (f *findings) add(format string, args ...any) {
+	*f = append(*f, fmt.Sprintf(format, args...))
+}
+
 func (f *findings) check(ok bool, format string, args ...any) {
 	if !ok {
-		*f = append(*f, fmt.Sprintf(format, args...))
+		f.add(format, args...)
 	}
 }
 
@@ -51,6 +55,7 @@ func (r *Rule) mistakes(env Env) (f findings) {
 	for _, plan := range slices.Sorted(maps.Keys(r.Plans)) {
 		f.check(ValidLimit(r.Plans[plan]), "Plans[%.200q] %d is not 0 to 10^12, or Unlimited", plan, r.Plans[plan])
 	}
+	r.checkFeatures(&f)
 	f.check(ValidCost(r.Cost), "Cost %d is not 0 to 10^12", r.Cost)
 	f.check(r.Meter == "" || env.AnyNames || slices.Contains(env.Meters, r.Meter), "Meter %.200q is not a name in Options.Meters", r.Meter)
 	for _, status := range r.Statuses {
@@ -82,7 +87,7 @@ func (r *Rule) checkKind(f *findings, env Env) {
 	case Sliding:
 		f.check(wholeMillis(r.Window, time.Millisecond, store.MaxWindow), "Window %v is not whole milliseconds from 1ms to 366 days", r.Window)
 	case Calendar:
-		f.check(r.Charge.Key.Kind.Calendar(), "Period %d is not Daily, Weekly or Monthly", r.Period)
+		f.check(r.Period >= policy.Daily && r.Period <= policy.Lifetime, "Period %d is not Daily, Weekly, Monthly or Lifetime", r.Period)
 		f.check(!r.CountDenied, "CountDenied has no meaning with a Period, which ends whatever callers do; remove it, or use Ban")
 		f.check(env.Store.Calendar, "Period: "+cannotKeep, "calendar counts")
 	case InFlight:
@@ -113,9 +118,18 @@ func (r *Rule) disagreements(other *Rule) (found findings) {
 		{"DryRun", strconv.FormatBool(r.DryRun), strconv.FormatBool(other.DryRun)},
 		{"Zone", strconv.Quote(r.Zone), strconv.Quote(other.Zone)},
 		{"Ban", r.Ban.String(), other.Ban.String()},
+		{"Soft", strconv.FormatBool(r.Soft), strconv.FormatBool(other.Soft)},
+		{"Alerts", fmt.Sprint(r.Alerts), fmt.Sprint(other.Alerts)},
+		{"Lockout", fmt.Sprint(r.Lockout), fmt.Sprint(other.Lockout)},
+		{"ClearOn", fmt.Sprintf("%q", r.ClearOn), fmt.Sprintf("%q", other.ClearOn)},
+		{"Burst", fmt.Sprint(r.Burst), fmt.Sprint(other.Burst)},
 	} {
 		found.check(f.ours == f.theirs, "%s is %s, but %s in %v, which shares the count %.200q; make them agree",
 			f.name, f.ours, f.theirs, other.Place, r.Name)
+	}
+	if r.Burst != 0 && other.Burst != 0 {
+		found.check(r.Limit == other.Limit && maps.Equal(r.Plans, other.Plans),
+			"Limit or Plans differ from those in %v, which shares the bucket %.200q; a bucket refills at one rate, so make them agree", other.Place, r.Name)
 	}
 	return found
 }

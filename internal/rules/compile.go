@@ -175,9 +175,9 @@ func (c *compiler) share(rules []*Rule) []*Rule {
 		if r.Name == "" {
 			continue
 		}
-		first := cmp.Or(c.set.named[r.id()], c.named[r.id()])
+		first := cmp.Or(c.set.named[r.sharedID()], c.named[r.sharedID()])
 		if first == nil {
-			c.named[r.id()] = r
+			c.named[r.sharedID()] = r
 			continue
 		}
 		for _, text := range r.disagreements(first) {
