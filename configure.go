@@ -60,20 +60,10 @@ func (l *Limiter) SetPolicy(p Policy) error {
 	return err
 }
 
-// install puts a policy in force, and logs the warnings that the last one did not have.
+// install puts a policy in force.
 func (l *Limiter) install(set *rules.Set) {
-	logged := map[rules.Mistake]bool{}
-	if old := l.rules.Swap(set); old != nil {
-		for _, w := range old.Warnings {
-			logged[*w] = true
-		}
-	}
+	l.rules.Store(set)
 	l.waiters.WakeAll()
-	for _, w := range set.Warnings {
-		if !logged[*w] {
-			l.opts.logger().Warn("ratelimit: a policy entry is unlikely to match", "entry", w.String(), "cause", w.Cause)
-		}
-	}
 }
 
 func (l *Limiter) addLimit(name string, quotas []Quota) error {

@@ -17,7 +17,8 @@ import (
 // in force whatever would apply without it.
 type Policy struct {
 	// Routes holds quotas by [net/http.ServeMux] pattern ("POST /reports",
-	// "/api/") or by plain name ("send-sms"), which has no slash and no space.
+	// "/api/") or by plain name ("send-sms", "openai/gpt-4o"), which has no space.
+	// An entry that could never match, such as "/items/<id>", is an error.
 	Routes map[string][]Quota
 	// Default is for a route with no entry. It keeps one count per route if
 	// Options.Route is set, and otherwise one for all unlisted requests.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/terminal"
 	"github.com/ratelimit/ratelimit/internal/policytext"
+	"github.com/ratelimit/ratelimit/internal/route"
 	"github.com/ratelimit/ratelimit/internal/rules"
 )
 
@@ -29,7 +30,12 @@ func (in *invocation) check(context.Context) error {
 		}
 	}
 
-	mistakes := slices.Clone(in.doc.Set.Warnings)
+	var mistakes []*rules.Mistake
+	for _, name := range p.Exempt {
+		if doubt := route.Doubt(name, route.Exempt); doubt != "" {
+			mistakes = append(mistakes, &rules.Mistake{Place: rules.Place{Section: rules.InExempt, Route: name}, Cause: doubt})
+		}
+	}
 	for i, o := range p.Overrides {
 		if !o.Until.IsZero() && o.Until.Before(time.Now()) {
 			place := rules.Place{Section: rules.InOverrides, Quota: i + 1}

@@ -14,7 +14,7 @@ import (
 // the entry that covers its whole template, or "/" without one. Respelled then adds
 // the entry of each reading.
 func (t *Table) Match(found []*Entry, q Query) []*Entry {
-	if q.Route != "" && Plain(q.Route) {
+	if q.Route != "" && IsName(q.Route) {
 		if e := t.byRoute[q.Route]; e != nil {
 			found = append(found, e)
 		}
@@ -34,7 +34,8 @@ func (t *Table) Match(found []*Entry, q Query) []*Entry {
 		if e == nil {
 			return found
 		}
-		if found = append(found, e); e.Kind != DryRun {
+		found = append(found, e)
+		if e.Kind != DryRun {
 			return found
 		}
 	}
@@ -59,7 +60,8 @@ func (t *Table) unanimous(g *target) bool {
 // entryFor returns the most specific entry for one reading, or nil. s says which
 // entries to pass over.
 func (t *Table) entryFor(g *target, r reading, s search) *Entry {
-	s.method, s.host = g.method, r.host
+	s.method = g.method
+	s.host = r.host
 	if g.exact != "" {
 		s.escaped = true
 		e, exact := t.best(&s, g.exact)
@@ -74,11 +76,14 @@ func (t *Table) entryFor(g *target, r reading, s search) *Entry {
 	var inner *Entry
 	if r.path != "" {
 		byURL := g.urlSearch(s, r)
-		if inner, _ = t.best(&byURL, r.path); g.subtree == "" || inner != nil && (inner.hasHost || r.host == "") {
+		inner, _ = t.best(&byURL, r.path)
+		if g.subtree == "" || inner != nil && (inner.hasHost || r.host == "") {
 			return inner
 		}
 	}
-	s.escaped, s.subtree, s.noExempt = true, true, g.noExempt && g.subtree == ""
+	s.escaped = true
+	s.subtree = true
+	s.noExempt = g.noExempt && g.subtree == ""
 	whole, _ := t.best(&s, cmp.Or(g.subtree, "/"))
 	if inner != nil && (whole == nil || !whole.hasHost) {
 		return inner
@@ -88,8 +93,12 @@ func (t *Table) entryFor(g *target, r reading, s search) *Entry {
 
 // urlSearch narrows s to the entries that a reading's path may choose.
 func (g *target) urlSearch(s search, r reading) search {
-	s.host, s.escaped, s.matchEmpty = r.host, r.escaped, r.matchEmpty
-	s.method, s.inside, s.noExempt = g.method, g.subtree, g.noExempt
+	s.host = r.host
+	s.escaped = r.escaped
+	s.matchEmpty = r.matchEmpty
+	s.method = g.method
+	s.inside = g.subtree
+	s.noExempt = g.noExempt
 	return s
 }
 
@@ -100,7 +109,8 @@ func (t *Table) otherSlash(s search, path string) *Entry {
 		return nil
 	}
 	bare, hadSlash := strings.CutSuffix(path, "/")
-	s.addSlash, s.noExempt = !hadSlash, true
+	s.addSlash = !hadSlash
+	s.noExempt = true
 	if e, exact := t.best(&s, bare); exact {
 		return e
 	}
@@ -112,7 +122,7 @@ func (t *Table) otherSlash(s search, path string) *Entry {
 // apply on top of those that Match has put in found, so that a client gains
 // nothing by the way it spells a request.
 func (t *Table) Respelled(found []*Entry, q Query) []*Entry {
-	if q.Request == nil || len(t.trees) == 0 || q.Route != "" && Plain(q.Route) {
+	if q.Request == nil || len(t.trees) == 0 || q.Route != "" && IsName(q.Route) {
 		return found
 	}
 	var g target
@@ -128,7 +138,8 @@ func (t *Table) Respelled(found []*Entry, q Query) []*Entry {
 	}
 	// http.StripPrefix may have removed the subtree from the URL.
 	if r := g.first; !strings.HasPrefix(r.path, g.subtree) && !strings.Contains(g.subtree, "{") {
-		r.path, g.contested = g.subtree+r.path[1:], true
+		r.path = g.subtree + r.path[1:]
+		g.contested = true
 		found = t.appendReading(found, &g, r, s)
 	}
 	return found
@@ -139,7 +150,8 @@ func (t *Table) appendReading(found []*Entry, g *target, r reading, s search) []
 	if g.ambiguous() { // Otherwise Match has used this very reading.
 		found = appendInForce(found, s, func(s search) *Entry { return t.entryFor(g, r, s) })
 	}
-	if s = g.urlSearch(s, r); r.path == "" || t.otherSlash(s, r.path) == nil {
+	s = g.urlSearch(s, r)
+	if r.path == "" || t.otherSlash(s, r.path) == nil {
 		return found
 	}
 	// A path with an exact entry of its own is another route than its neighbor.

@@ -33,7 +33,7 @@ func registered(method string) bool {
 // A client chooses the method and must not gain counts by it, so HEAD counts as
 // GET, and all methods outside IANA's registry count as OTHER.
 func Unlisted(route string) string {
-	if Plain(route) {
+	if IsName(route) {
 		return route
 	}
 	method, host, path := cut(route)

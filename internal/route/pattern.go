@@ -24,8 +24,27 @@ const (
 	remainder
 )
 
-// Plain reports whether route is a plain name, not a pattern or template.
+// Plain reports whether route has no slash, and so cannot be a pattern or template.
 func Plain(route string) bool { return !strings.Contains(route, "/") }
+
+// IsName reports whether route is a plain name, which matches only itself. It may have
+// slashes, as "openai/gpt-4o" has, if a word stands before the first. A pattern has a
+// method, a host or nothing there.
+func IsName(route string) bool {
+	first, _, hasSlash := strings.Cut(route, "/")
+	return !hasSlash || isWord(first)
+}
+
+// isWord reports whether the text before a slash is neither a host nor has a method.
+func isWord(text string) bool {
+	for i := range len(text) {
+		switch text[i] {
+		case ' ', '\t', '.', ':', '[', '^':
+			return false
+		}
+	}
+	return text != "" && !strings.EqualFold(text, "localhost")
+}
 
 // Canonical spells a pattern with single spaces.
 func Canonical(pattern string) string { return strings.Join(strings.Fields(pattern), " ") }
@@ -39,27 +58,20 @@ func Tidy(route string) string {
 	return route
 }
 
-// Host returns a pattern's host, or "".
-func Host(pattern string) (host string) {
-	if !Plain(pattern) {
-		_, host, _ = cut(pattern)
-	}
-	return host
-}
-
 // cut splits a pattern or template into its parts. It must contain a slash.
 func cut(pattern string) (method, host, path string) {
 	slash := strings.IndexByte(pattern, '/')
-	host, path = pattern[:slash], pattern[slash:]
-	for i := range len(host) {
-		if isBlank(host[i]) {
-			for method, host = host[:i], host[i:]; host != "" && isBlank(host[0]); {
-				host = host[1:]
+	path = pattern[slash:]
+	for i := range slash {
+		if isBlank(pattern[i]) {
+			start := i + 1
+			for isBlank(pattern[start]) {
+				start++
 			}
-			break
+			return pattern[:i], pattern[start:slash], path
 		}
 	}
-	return method, host, path
+	return "", pattern[:slash], path
 }
 
 func isBlank(c byte) bool { return c == ' ' || c == '\t' }
@@ -122,7 +134,8 @@ func rooted(path string) string {
 func hostname(host string) string {
 	end := ":"
 	if inner, bracketed := strings.CutPrefix(host, "["); bracketed {
-		host, end = inner, "]"
+		host = inner
+		end = "]"
 	}
 	name, _, _ := strings.Cut(host, end)
 	return name

@@ -101,7 +101,8 @@ func (g *target) readPath(u *url.URL) {
 		return
 	}
 	escaped := u.EscapedPath()
-	g.first.path, g.first.escaped = clean(escaped), true
+	g.first.path = clean(escaped)
+	g.first.escaped = true
 	g.others = []reading{
 		{path: rooted(escaped), escaped: true},
 		{path: cleaned}, {path: rooted(u.Path)},

@@ -20,7 +20,7 @@ func FuzzMatch(f *testing.F) {
 		var table Table
 		mux := http.NewServeMux()
 		for pattern := range strings.SplitSeq(patterns, "\n") {
-			if e, err := table.Add(pattern, Enforced); err == nil && !Plain(e.Route) {
+			if e, err := table.Add(pattern, Enforced); err == nil && !IsName(e.Route) {
 				if _, host, _ := cut(e.Route); host != strings.Trim(strings.ToLower(host), "[]") {
 					return // ServeMux alone cares about the case of hosts
 				}

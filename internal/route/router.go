@@ -57,7 +57,8 @@ func (rt *Router) passedOver(r *http.Request, method, path string, hasHost bool)
 func (rt *Router) matches(r *http.Request, key treeKey, s *search, except string) bool {
 	for ; ; key.method = broader(key.method) {
 		if root := rt.routes.trees[key]; root != nil {
-			if e, _ := root.find(s, rooted(r.URL.Path), false); e != nil && e.Route[strings.IndexByte(e.Route, '/'):] != except {
+			e, _ := root.find(s, rooted(r.URL.Path), false)
+			if e != nil && e.Route[strings.IndexByte(e.Route, '/'):] != except {
 				return true
 			}
 		}

@@ -12,24 +12,29 @@ type templatePart struct {
 	variable string // what the first braces hold, if any
 }
 
+func (p templatePart) hasRegexp() bool { return strings.Contains(p.variable, ":") }
+
 // splitTemplate splits at the slashes that are outside braces.
 func splitTemplate(template string) []templatePart {
 	var parts []templatePart
 	var variable string
-	depth, start, open := 0, 0, 0
+	var depth, start, open int
 	for i := range len(template) {
 		switch c := template[i]; {
 		case c == '{':
-			if depth++; depth == 1 {
+			depth++
+			if depth == 1 {
 				open = i + 1
 			}
 		case c == '}' && depth > 0:
-			if depth--; depth == 0 && variable == "" {
+			depth--
+			if depth == 0 && variable == "" {
 				variable = template[open:i]
 			}
 		case c == '/' && depth == 0:
 			parts = append(parts, templatePart{template[start:i], variable})
-			start, variable = i+1, ""
+			start = i + 1
+			variable = ""
 		}
 	}
 	return append(parts, templatePart{template[start:], variable})
@@ -50,7 +55,8 @@ func Template(template string) string {
 			continue
 		}
 		name, expr, _ := strings.Cut(part.variable, ":")
-		if name = wildcardName(name); i == len(parts)-1 && acceptsSlash(expr) {
+		name = wildcardName(name)
+		if i == len(parts)-1 && acceptsSlash(expr) {
 			name += "..."
 		}
 		texts[i] = "{" + name + "}"

@@ -51,9 +51,10 @@ type search struct {
 }
 
 // find matches path, which is empty or starts with a slash, below n.
-func (n *node) find(s *search, path string, addSlash bool) (e *Entry, exact bool) {
+func (n *node) find(s *search, path string, addSlash bool) (_ *Entry, exact bool) {
 	if path == "" && addSlash {
-		path, addSlash = "/", false
+		path = "/"
+		addSlash = false
 	}
 	if path == "" {
 		return s.admit(n.here), true
@@ -68,13 +69,13 @@ func (n *node) find(s *search, path string, addSlash bool) (e *Entry, exact bool
 			key = unescape(text)
 		}
 		if child := n.literals[key]; child != nil {
-			if e, exact = child.find(s, rest, addSlash); e != nil {
+			if e, exact := child.find(s, rest, addSlash); e != nil {
 				return e, exact
 			}
 		}
 	}
 	if n.wildcard != nil && (text != "" || s.matchEmpty && rest != "") {
-		if e, exact = n.wildcard.find(s, rest, addSlash); e != nil {
+		if e, exact := n.wildcard.find(s, rest, addSlash); e != nil {
 			return e, exact
 		}
 	}

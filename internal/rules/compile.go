@@ -117,11 +117,6 @@ func (c *compiler) addEntry(place Place, kind route.Kind, rules []*Rule) *route.
 		c.fail(place, "%v", err)
 		return nil
 	}
-	if _, given := c.set.limits.byName.Load(e.Route); !given {
-		if cause := route.Warning(e.Route, kind); cause != "" {
-			c.set.Warnings = append(c.set.Warnings, &Mistake{place, cause})
-		}
-	}
 	c.set.entries = append(c.set.entries, rules)
 	return e
 }
@@ -160,13 +155,21 @@ func (c *compiler) zone(name string, place Place) *time.Location {
 	switch {
 	case strings.EqualFold(name, "Local") || name == "localtime":
 		c.fail(place, `Zone %q would differ between instances; write an IANA name, such as "Europe/Berlin"`, name)
+	case err != nil && !hasZones():
+		c.fail(place, `Zone %.200q cannot be looked up, because this system has no time zone database; add import _ "time/tzdata" to the program, or install tzdata`, name)
 	case err != nil:
-		c.fail(place, `Zone %.200q is not a known IANA name, such as "Europe/Berlin"; on a system without zone files, import time/tzdata`, name)
+		c.fail(place, `Zone %.200q is not a known IANA name, such as "Europe/Berlin"`, name)
 	default:
 		c.zones[name] = zone
 		return zone
 	}
 	return time.UTC
+}
+
+// hasZones reports whether there is a time zone database. A bare container has none.
+func hasZones() bool {
+	_, err := time.LoadLocation("Europe/Berlin")
+	return err == nil
 }
 
 // share checks rules against those that share their counts by Name, and returns them.

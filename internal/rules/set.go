@@ -16,7 +16,6 @@ import (
 type Set struct {
 	Policy    policy.Policy
 	Overrides *Overrides
-	Warnings  []*Mistake // entries that load, but are unlikely ever to match
 
 	env       Env
 	table     *route.Table
