@@ -65,6 +65,25 @@ func TestEveryKind(t *testing.T) {
 	}, got)
 }
 
+func TestSellingDefendingAndShaping(t *testing.T) {
+	got, err := policyfile.Parse([]byte(`
+default:
+  - {rate: 100/month, soft: true, alerts: [80%, 100], label: monthly}
+  - {limit: 5, period: lifetime}
+  - {rate: 5/day, statuses: 401, lockout: [1m, 1h 30m], clear_on: 2XX}
+  - {rate: 10/s, burst: 20, queue: 2s}
+`))
+	require.NoError(t, err)
+	assert.Equal(t, ratelimit.Policy{
+		Default: []ratelimit.Quota{
+			{Limit: 100, Period: ratelimit.Monthly, Soft: true, Alerts: []int{80, 100}, Label: "monthly"},
+			{Limit: 5, Period: ratelimit.Lifetime},
+			{Limit: 5, Window: 24 * time.Hour, Statuses: []string{"401"}, Lockout: []time.Duration{time.Minute, 90 * time.Minute}, ClearOn: []string{"2xx"}},
+			{Limit: 10, Window: time.Second, Burst: 20, Queue: 2 * time.Second},
+		},
+	}, got)
+}
+
 func TestMistakesNameLineFieldAndCure(t *testing.T) {
 	for text, want := range map[string]string{
 		"default:\n  rate: 9/day\n  zone: UTC":                            `^line 3: zone: .* a limit and a period`,
@@ -82,6 +101,11 @@ func TestMistakesNameLineFieldAndCure(t *testing.T) {
 		"overrides:\n  - key: a\n    factor: 0":                           `^line 3: factor "0": .*block`,
 		"overrides:\n  - key: a\n    until: 01/02/2030":                   `^line 3: until "01/02/2030": .*year first`,
 		"overrides:\n  - key: a\n    until: 2030-02-30":                   `^line 3: until .*a date that exists`,
+		"default:\n  rate: 9/day\n  alerts: 80":                           `^line 3: alerts: .* a limit and a period`,
+		"default:\n  rate: 9/month\n  alerts: 80, 100":                    `^line 3: alerts .*\[80, 100\]`,
+		"default:\n  rate: 9/h\n  lockout: 1m 10m 1h":                     `^line 3: lockout .*as a list`,
+		"default:\n  rate: 9/h\n  clear_on: 2xx":                          `^line 3: .*ClearOn needs Statuses`,
+		"default: 9/lifetime":                                             `period: lifetime`,
 		"default: 1/s; 2/sec":                                             `same window; keep one`,
 		"{\"default\":\n{\"name\": \"\\ud83d\\ude00\",\n\"rate\": null}}": `^line 3: a value is missing`,
 	} {
@@ -119,7 +143,7 @@ func TestJSONThatIsNotYAML(t *testing.T) {
 		assert.Equal(t, ratelimit.Policy{DryRun: true, Default: []ratelimit.Quota{{Limit: 1, Window: time.Second, Plans: map[string]int64{want: 5}}}}, p)
 	}
 	rapid.Check(t, func(t *rapid.T) {
-		note := strings.TrimSpace(rapid.StringN(0, 100, -1).Filter(func(s string) bool { return !strings.Contains(s, "\u0085") }).Draw(t, "note"))
+		note := strings.TrimSpace(rapid.StringN(0, 100, -1).Draw(t, "note"))
 		quoted, err := json.Marshal(note)
 		require.NoError(t, err)
 		p, err := policyfile.Parse(fmt.Appendf(nil, `{"overrides": [{"key": "a", "block": true, "note": %s}]}`, quoted))

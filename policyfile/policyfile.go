@@ -10,7 +10,8 @@
 //
 // The keys are the fields of Policy, Quota and Override in snake case. A rate is a
 // Limit with its Window, or with the Period for "/month", and in_flight holds the
-// Limit. A file has at most 1 MiB and 10,000 routes, and at most 500,000 values
+// Limit. Anchors, aliases and merge keys work, and top-level keys that start with
+// "x-" are passed over, so that they can hold anchors. A file has at most 1 MiB and 10,000 routes, and at most 500,000 values
 // once its aliases are expanded.
 package policyfile
 

@@ -91,6 +91,20 @@ func TestJSONAndAliases(t *testing.T) {
 	}
 }
 
+func TestMergeKeys(t *testing.T) {
+	got, err := policyfile.Parse([]byte(`
+x-strict: &strict {by: ip, outage: deny}
+x-base: &base {<<: *strict, rate: 5/h}
+routes:
+  a: {rate: 9/h, <<: *base}
+  openai/gpt-4o: {<<: [{by: all}, *base]}`))
+	require.NoError(t, err)
+	assert.Equal(t, map[string][]ratelimit.Quota{
+		"a":             {{Limit: 9, Window: time.Hour, By: "ip", Outage: ratelimit.OutageDeny}},
+		"openai/gpt-4o": {{Limit: 5, Window: time.Hour, By: "all", Outage: ratelimit.OutageDeny}},
+	}, got.Routes)
+}
+
 func parseRate(text string) (ratelimit.Quota, error) {
 	p, err := policyfile.Parse([]byte("default: " + strconv.QuoteToASCII(text)))
 	if err != nil {
@@ -165,7 +179,8 @@ func TestMistakesHaveFileLineAndCause(t *testing.T) {
 		{"default: {rate: [1/s]}", "a single value", 1},
 		{"default: [1,000/day]", "needs a window", 1},
 		{"default: !env RATE", `the tag "!env"`, 1},
-		{"default: &a {rate: 1/s}\nall_routes: {<<: *a}", "merge keys", 2},
+		{"default: &a {rate: 1/s, <<: *a}", "merges itself", 1},
+		{"default: &a 1/s\nall_routes: {<<: *a}", "a mapping belongs here", 2},
 		{"default: &a [*a]", "", 1},
 		{"outage: open", "local, allow or deny", 1},
 		{"routes:\n  /a: 1/s\n  /files/*: 1/s", `write "/files/"`, 3},
@@ -183,6 +198,18 @@ func TestMistakesHaveFileLineAndCause(t *testing.T) {
 		{"routes:\n  /a: 1/s\nexempt:\n  - /b\n  - /a", "listed twice", 5},
 		{"exempt: [GET /u/{id}]", "put quotes around", 1},
 		{"routes:\n  a: 1/s\n\tb: 1/s", "tab character", 3},
+		{"routes:\n\t/a: 1/s", "tab character", 2},
+		{"routes:\n\u00a0\u00a0/a: 1/s", "no-break space (U+00A0)", 2},
+		{"outage: deny\ndefault:\u00a01/s", "no-break space (U+00A0)", 2},
+		{"default:\n  rate: 1/s\n\u00a0\u00a0dry_run: true", "no-break space (U+00A0)", 3},
+		{"default:\n  -\u30001/s", "U+3000", 2},
+		{"{\n  \"default\": \"1/s\" // why\n}", "JSON has no comments", 2},
+		{"/* limits */\n{\"default\": \"1/s\"}", "JSON has no comments", 1},
+		{"{\"exempt\": [\n  // probes\n  \"/a\"]}", "JSON has no comments", 2},
+		{"{\"$schema\": \"https://a.test\",\n\"exempt\": \"GET /*\"}", "not a wildcard", 2},
+		{"routes:\n  /items/<id>: 1/s", `write "/items/{id}"`, 2},
+		{"routes:\n  PSOT /x: 1/s", `write "POST /x"`, 2},
+		{"routes:\n  '*.example.test/': 1/s", "an entry for each host", 2},
 	} {
 		require.NoError(t, os.WriteFile(path, []byte(test.text), 0o600))
 		_, err := policyfile.Load(path)

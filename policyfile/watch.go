@@ -41,14 +41,15 @@ type Watcher struct {
 	OnReload func(error)
 }
 
+// reading is what a poll has found.
+type reading struct{ content, failure string }
+
 // Run watches the file as [Watch] does, and returns when ctx ends.
 func (w *Watcher) Run(ctx context.Context) {
-	logger := cmp.Or(w.Logger, slog.Default()).With("path", w.Path)
-	type reading struct{ content, failure string }
-	var seen reading
-	var handled *reading
 	ticker := time.NewTicker(pollEvery)
 	defer ticker.Stop()
+	var seen reading
+	var handled *reading
 	for stood := 0; ; stood++ {
 		data, err := policytext.Read(w.Path)
 		now := reading{content: string(data)}
@@ -56,26 +57,33 @@ func (w *Watcher) Run(ctx context.Context) {
 			now.failure = err.Error()
 		}
 		if now != seen {
-			seen, stood = now, 0
+			seen = now
+			stood = 0
 		}
 		if stood == settledAfter && (handled == nil || *handled != now) {
 			if err == nil {
 				err = w.apply(data)
 			}
-			if err != nil {
-				logger.ErrorContext(ctx, "ratelimit: policy file refused; the old policy stays", "cause", err.Error())
-			} else if handled != nil {
-				logger.InfoContext(ctx, "ratelimit: policy file reloaded")
-			}
-			if handled = &now; w.OnReload != nil {
-				w.OnReload(err)
-			}
+			w.report(ctx, err, handled == nil)
+			handled = &now
 		}
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
 			return
 		}
+	}
+}
+
+func (w *Watcher) report(ctx context.Context, err error, first bool) {
+	logger := cmp.Or(w.Logger, slog.Default()).With("path", w.Path)
+	if err != nil {
+		logger.ErrorContext(ctx, "ratelimit: policy file refused; the old policy stays", "cause", err.Error())
+	} else if !first {
+		logger.InfoContext(ctx, "ratelimit: policy file reloaded")
+	}
+	if w.OnReload != nil {
+		w.OnReload(err)
 	}
 }
 

@@ -13,18 +13,22 @@ import (
 )
 
 const (
-	maxValues = 500_000
-	maxErrors = 20
+	maxValues     = 500_000
+	maxErrors     = 20
+	maxMergeDepth = 32
 )
 
 // file is one reading of a policy file. Its readers note a mistake and go on, so
 // that one run reports them all.
 type file struct {
-	path   string
-	lines  map[part]int
-	key    string // whose value is being read
-	values int    // read so far, an alias's each time it is used
-	errs   []error
+	path    string
+	lines   map[part]int
+	key     string // whose value is being read
+	values  int    // read so far, an alias's each time it is used
+	entries int    // of routes and exempt, so far
+	errs    []error
+
+	merging []*yaml.Node // the mappings whose merge keys are being read
 }
 
 // part is a place in a policy, or one field there.
@@ -41,16 +45,19 @@ func fieldOf(place rules.Place, name string) part {
 func (f *file) exhausted() bool { return f.values > maxValues || len(f.errs) > maxErrors }
 
 func (f *file) fail(line int, format string, args ...any) {
-	where := fmt.Sprintf("%s:%d", f.path, line)
-	if f.path == "" {
-		where = fmt.Sprintf("line %d", line)
-	}
 	switch {
 	case len(f.errs) < maxErrors:
-		f.errs = append(f.errs, fmt.Errorf("%s: %s", where, fmt.Sprintf(format, args...)))
+		f.errs = append(f.errs, errorAt(f.path, line, fmt.Sprintf(format, args...)))
 	case len(f.errs) == maxErrors:
-		f.errs = append(f.errs, fmt.Errorf("%s: too many mistakes to list", where))
+		f.errs = append(f.errs, errorAt(f.path, line, "too many mistakes to list"))
 	}
+}
+
+func errorAt(path string, line int, cause string) error {
+	if path == "" {
+		return fmt.Errorf("line %d: %s", line, cause)
+	}
+	return fmt.Errorf("%s:%d: %s", path, line, cause)
 }
 
 func kindOf(n *yaml.Node) yaml.Kind { return cmp.Or(n.Alias, n).Kind }
@@ -66,7 +73,8 @@ func (f *file) follow(n *yaml.Node) *yaml.Node {
 	}
 	// A long value counts as many, since it is copied and checked at each use.
 	within := f.values <= maxValues
-	switch f.values += 1 + len(n.Value)/64; {
+	f.values += 1 + len(n.Value)/64
+	switch {
 	case f.values > maxValues:
 		if within {
 			f.fail(line, "aliases expand the file to more than 500,000 values")
@@ -84,30 +92,53 @@ func (f *file) follow(n *yaml.Node) *yaml.Node {
 
 func (f *file) text(n *yaml.Node) (string, bool) {
 	v := f.follow(n)
-	if v != nil && v.Kind != yaml.ScalarNode {
-		f.fail(n.Line, "a single value belongs here, not a list or mapping")
+	if v == nil {
+		return "", false
 	}
-	if v == nil || v.Kind != yaml.ScalarNode {
+	if v.Kind != yaml.ScalarNode {
+		f.fail(n.Line, "a single value belongs here, not a list or mapping")
 		return "", false
 	}
 	return strings.TrimSpace(v.Value), true
 }
 
+// reader reads the value of one key.
+type reader func(*yaml.Node)
+
 // into returns a reader that parses a single value into target.
-func into[T any](f *file, target *T, parse func(string) (T, error)) func(*yaml.Node) {
+func into[T any](f *file, target *T, parse func(string) (T, error)) reader {
 	return func(n *yaml.Node) {
-		if text, ok := f.text(n); ok {
-			var err error
-			if *target, err = parse(text); err != nil {
-				f.fail(n.Line, "%s %v", strings.TrimSpace(fmt.Sprintf("%s %.60q:", f.key, text)), err)
+		text, ok := f.text(n)
+		if !ok {
+			return
+		}
+		value, err := parse(text)
+		if err != nil {
+			subject := strings.TrimSpace(fmt.Sprintf("%s %.60q", f.key, text))
+			f.fail(n.Line, "%s: %v", subject, err)
+		}
+		*target = value
+	}
+}
+
+// intoList returns a reader that parses each item of a list into target.
+func intoList[T any](f *file, target *[]T, parse func(string) (T, error)) reader {
+	return func(n *yaml.Node) {
+		for _, item := range f.items(n) {
+			if f.exhausted() {
+				return
 			}
+			var value T
+			into(f, &value, parse)(item)
+			*target = append(*target, value)
 		}
 	}
 }
 
 // items returns a list's items. A single value is a list of one.
 func (f *file) items(n *yaml.Node) []*yaml.Node {
-	switch v := f.follow(n); {
+	v := f.follow(n)
+	switch {
 	case v == nil:
 		return nil
 	case v.Kind == yaml.SequenceNode:
@@ -116,45 +147,90 @@ func (f *file) items(n *yaml.Node) []*yaml.Node {
 	return []*yaml.Node{n}
 }
 
-// pairs calls each for a mapping's keys, which tidy has spelled and are distinct.
-func (f *file) pairs(n *yaml.Node, tidy func(string) string, each func(key string, line int, value *yaml.Node)) {
-	v := f.follow(n)
-	if v == nil {
-		return
+// pair is one key of a mapping, and its value.
+type pair struct {
+	key   string
+	line  int
+	value *yaml.Node
+}
+
+// pairs returns a mapping's keys, which tidy has spelled and are distinct. After its own
+// come those that it merges with "<<". As YAML has it, the first of a name wins.
+func (f *file) pairs(n *yaml.Node, tidy func(string) string) []pair {
+	mapping := f.follow(n)
+	switch {
+	case mapping == nil:
+		return nil
+	case mapping.Kind != yaml.MappingNode:
+		f.fail(n.Line, `a mapping belongs here, of lines like "key: value"`)
+		return nil
+	case slices.Contains(f.merging, mapping) || len(f.merging) > maxMergeDepth:
+		f.fail(n.Line, "this mapping merges itself, or merges are more than %d deep", maxMergeDepth)
+		return nil
 	}
-	if v.Kind != yaml.MappingNode {
-		f.fail(n.Line, "a mapping belongs here, of lines like \"key: value\"")
-		return
-	}
+
+	var pairs, merged []pair
 	seen := map[string]int{}
-	for pair := range slices.Chunk(v.Content, 2) {
-		key, ok := f.text(pair[0])
+	for nodes := range slices.Chunk(mapping.Content, 2) {
+		key, value := nodes[0], nodes[1]
+		text, ok := f.text(key)
 		if !ok {
-			return
+			return pairs
 		}
-		switch key = tidy(key); {
-		case key == "<<":
-			f.fail(pair[0].Line, "merge keys (<<) are not supported; an alias can stand for a whole quota or list")
-		case seen[key] != 0:
-			f.fail(pair[0].Line, "%.200q is repeated from line %d", key, seen[key])
+		name := tidy(text)
+		quoted := key.Style != 0
+		switch {
+		case !quoted && oddIndent.MatchString(key.Value):
+			// YAML would give the key to the mapping further out, which may well know it.
+			f.fail(key.Line, "the key starts with a space that is not a plain one")
+		case seen[name] != 0:
+			f.fail(key.Line, "%.200q is repeated from line %d", name, seen[name])
+		case !quoted && name == "<<":
+			merged = f.merge(mapping, value, tidy)
 		default:
-			seen[key] = pair[0].Line
-			each(key, pair[0].Line, pair[1])
+			pairs = append(pairs, pair{name, key.Line, value})
+		}
+		seen[name] = key.Line
+	}
+	for _, p := range merged {
+		if seen[p.key] == 0 {
+			seen[p.key] = p.line
+			pairs = append(pairs, p)
 		}
 	}
+	return pairs
+}
+
+// merge returns the pairs of the mappings that a merge key of mapping names.
+func (f *file) merge(mapping, sources *yaml.Node, tidy func(string) string) []pair {
+	f.merging = append(f.merging, mapping)
+	var pairs []pair
+	for _, source := range f.items(sources) {
+		if f.exhausted() {
+			break
+		}
+		pairs = append(pairs, f.pairs(source, tidy)...)
+	}
+	f.merging = f.merging[:len(f.merging)-1]
+	return pairs
 }
 
 // fields reads a mapping whose keys are fixed, and returns the lines of those it has.
-func (f *file) fields(n *yaml.Node, place rules.Place, readers map[string]func(*yaml.Node)) map[string]int {
+func (f *file) fields(n *yaml.Node, place rules.Place, readers map[string]reader) map[string]int {
 	has := map[string]int{}
 	f.lines[part{Place: place}] = n.Line
-	f.pairs(n, strings.ToLower, func(key string, line int, value *yaml.Node) {
-		if read, ok := readers[key]; ok {
-			has[key], f.lines[fieldOf(place, key)], f.key = line, line, key
-			read(value)
-		} else {
-			f.fail(line, "unknown key %.60q; the keys here are %s", key, strings.Join(slices.Sorted(maps.Keys(readers)), ", "))
+	for _, p := range f.pairs(n, strings.ToLower) {
+		read := readers[p.key]
+		switch {
+		case read != nil:
+			has[p.key] = p.line
+			f.lines[fieldOf(place, p.key)] = p.line
+			f.key = p.key
+			read(p.value)
+		case place == rules.Place{} && strings.HasPrefix(p.key, "x-"): // a home for anchors
+		default:
+			f.fail(p.line, "unknown key %.60q; the keys here are %s", p.key, strings.Join(slices.Sorted(maps.Keys(readers)), ", "))
 		}
-	})
+	}
 	return has
 }

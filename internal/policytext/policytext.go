@@ -3,7 +3,6 @@
 package policytext
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"io"
@@ -11,17 +10,15 @@ import (
 	"strings"
 	"unicode"
 
-	"go.yaml.in/yaml/v4"
-
-	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/rules"
+	"github.com/ratelimit/ratelimit/policy"
 )
 
 const maxBytes = 1 << 20
 
 // Document is a policy file without mistakes.
 type Document struct {
-	Policy ratelimit.Policy
+	Policy policy.Policy
 	Set    *rules.Set
 
 	path  string
@@ -50,6 +47,21 @@ func Load(path string, env rules.Env) (*Document, error) {
 // Parse checks a policy against env. Its error gives the path, which may be "",
 // and the line and cause of each mistake.
 func Parse(path string, data []byte, env rules.Env) (*Document, error) {
+	if len(data) > maxBytes {
+		return nil, errorAt(path, 1, "the file is larger than 1 MiB")
+	}
+	d, err := parse(path, data, env)
+	if err == nil {
+		return d, nil
+	}
+	// The other mistakes would only be consequences of this one.
+	if line, cause := hiddenCause(data); cause != "" {
+		return nil, errorAt(path, line, cause)
+	}
+	return nil, err
+}
+
+func parse(path string, data []byte, env rules.Env) (*Document, error) {
 	f := &file{path: path, lines: map[part]int{}}
 	d := &Document{path: path, lines: f.lines}
 	if root := f.document(data); root != nil {
@@ -58,10 +70,11 @@ func Parse(path string, data []byte, env rules.Env) (*Document, error) {
 	if len(f.errs) > 0 {
 		return nil, errors.Join(f.errs...)
 	}
-	var err error
-	if d.Set, err = rules.Compile(d.Policy, env); err != nil {
+	set, err := rules.Compile(d.Policy, env)
+	if err != nil {
 		return nil, d.Locate(err)
 	}
+	d.Set = set
 	return d, nil
 }
 
@@ -85,44 +98,4 @@ func (f *file) locate(err error) {
 	} else if err != nil {
 		f.fail(1, "%v", err)
 	}
-}
-
-// document returns the top of the file's only document, or nil after a mistake.
-func (f *file) document(data []byte) *yaml.Node {
-	if len(data) > maxBytes {
-		f.fail(1, "the file is larger than 1 MiB")
-		return nil
-	}
-	var first, second yaml.Node
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
-	err := decoder.Decode(&first)
-	if err == nil {
-		err = decoder.Decode(&second)
-	}
-	if !errors.Is(err, io.EOF) {
-		if root := jsonDocument(data); root != nil {
-			return root
-		}
-	}
-	syntax, located := errors.AsType[*yaml.LoadError](err)
-	switch {
-	case located:
-		f.fail(max(1, syntax.Mark.Line), "not valid YAML: %s%s", syntax.Message, syntaxHint(syntax))
-	case err == nil:
-		f.fail(second.Line, "a second document starts here; a policy file has one")
-	case !errors.Is(err, io.EOF):
-		f.fail(1, "not valid YAML: %v", err)
-	case len(first.Content) == 0 || isNull(first.Content[0]):
-		f.fail(1, "the file is empty; for a policy without limits write {}")
-	default:
-		return first.Content[0]
-	}
-	return nil
-}
-
-func syntaxHint(err *yaml.LoadError) string {
-	if err.ContextMsg == "while parsing a flow sequence" {
-		return ` (inside [ ], put quotes around a route with {braces})`
-	}
-	return ""
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/policy"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -17,7 +17,7 @@ import (
 type rate struct {
 	limit  int64
 	window time.Duration
-	period ratelimit.Period
+	period policy.Period
 }
 
 var (
@@ -42,10 +42,12 @@ func rateParser(format string) func(string) (rate, error) {
 		var spans []rate
 		for _, part := range splitRates(strings.TrimRight(text, " ;,")) {
 			r, _ := parseRate(part) // splitRates has checked it
-			if r.limit = 0; slices.Contains(spans, r) {
+			r.limit = 0
+			if slices.Contains(spans, r) {
 				return rate{}, errors.New("two of these rates have the same window; keep one of them")
 			}
-			spans, list = append(spans, r), append(list, fmt.Sprintf(format, strings.ReplaceAll(part, ",", "")))
+			spans = append(spans, r)
+			list = append(list, fmt.Sprintf(format, strings.ReplaceAll(part, ",", "")))
 		}
 		if len(list) > 0 {
 			err = fmt.Errorf("a quota has one rate and nothing after it; in place of this quota write [%s]", strings.Join(list, ", "))
@@ -73,15 +75,17 @@ func splitRates(text string) []string {
 func parseRate(text string) (r rate, err error) {
 	parts := ratePattern.FindStringSubmatch(text)
 	if parts == nil && strings.EqualFold(text, "unlimited") {
-		return rate{limit: ratelimit.Unlimited}, nil
-	} else if parts == nil {
+		return rate{limit: policy.Unlimited}, nil
+	}
+	if parts == nil {
 		return rate{}, errors.New(`a rate needs a window, as in 100/min or "1,000/day"`)
 	}
-	if r.limit, err = parseLimit(parts[1]); err != nil {
+	r.limit, err = parseLimit(parts[1])
+	if err != nil {
 		return rate{}, err
 	}
 	if monthPattern.MatchString(parts[2]) {
-		r.period = ratelimit.Monthly
+		r.period = policy.Monthly
 		return r, nil
 	}
 	r.window, err = ParseDuration(parts[2])
@@ -92,20 +96,20 @@ func parseRate(text string) (r rate, err error) {
 func parseLimit(text string) (int64, error) {
 	limit, err := parsePlanLimit(text)
 	if err == nil && limit == 0 {
-		return ratelimit.Closed, nil
+		return policy.Closed, nil
 	}
 	return limit, err
 }
 
 func parsePlanLimit(text string) (int64, error) {
 	if strings.EqualFold(text, "unlimited") {
-		return ratelimit.Unlimited, nil
+		return policy.Unlimited, nil
 	}
-	return parseNumber(text)
+	return ParseNumber(text)
 }
 
-// parseNumber refuses 1.000 and 1,5, which mean different things to different people.
-func parseNumber(text string) (int64, error) {
+// ParseNumber reads 0 to 10^12. It refuses 1.000 and 1,5, which mean different things to different people.
+func ParseNumber(text string) (int64, error) {
 	if !numberPattern.MatchString(text) {
 		return 0, errors.New(`write a whole number, like 1000, 1_000 or "1,000"`)
 	}

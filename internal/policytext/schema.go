@@ -2,78 +2,74 @@ package policytext
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/route"
 	"github.com/ratelimit/ratelimit/internal/rules"
+	"github.com/ratelimit/ratelimit/policy"
 )
 
 const maxRoutes = 10_000
 
-func (f *file) policy(root *yaml.Node) (p ratelimit.Policy) {
-	routes := 0
-	room := func(name string, line int) bool {
-		if routes++; routes == maxRoutes+1 {
-			f.fail(line, "the file has more than 10,000 routes")
-		}
-		if slip := likelySlip(name); slip != "" {
-			f.fail(line, "%.200q: %s", name, slip)
-		}
-		return routes <= maxRoutes
-	}
-	f.fields(root, rules.Place{}, map[string]func(*yaml.Node){
+func (f *file) policy(root *yaml.Node) (p policy.Policy) {
+	f.fields(root, rules.Place{}, map[string]reader{
 		"$schema":    into(f, new(string), asIs), // for editors
 		"dry_run":    into(f, &p.DryRun, parseBool),
-		"overrides":  func(n *yaml.Node) { p.Overrides = f.overrides(n) },
 		"outage":     into(f, &p.Outage, parseOutage),
 		"default":    func(n *yaml.Node) { p.Default = f.quotas(n, n.Line, rules.Place{Section: rules.InDefault}) },
 		"all_routes": func(n *yaml.Node) { p.AllRoutes = f.quotas(n, n.Line, rules.Place{Section: rules.InAllRoutes}) },
-		"exempt": func(n *yaml.Node) {
-			for _, item := range f.items(n) {
-				if text, ok := f.text(item); ok && room(route.Tidy(text), item.Line) {
-					name := route.Tidy(text)
-					f.lines[part{Place: rules.Place{Section: rules.InExempt, Route: name}}] = item.Line
-					p.Exempt = append(p.Exempt, name)
-				}
-			}
-		},
-		"routes": func(n *yaml.Node) {
-			p.Routes = map[string][]ratelimit.Quota{}
-			f.pairs(n, route.Tidy, func(name string, line int, value *yaml.Node) {
-				before := len(f.errs)
-				if room(name, line) {
-					p.Routes[name] = f.quotas(value, line, rules.Place{Section: rules.InRoutes, Route: name})
-				}
-				// These two are valid names for routes, so only their values can give the slip away.
-				if len(f.errs) > before && (name == "dry_run" || name == "overrides") {
-					f.fail(line, "%q: if this is the top-level key, it is not indented", name)
-				}
-			})
-		},
+		"routes":     func(n *yaml.Node) { p.Routes = f.routes(n) },
+		"exempt":     func(n *yaml.Node) { p.Exempt = f.exempt(n) },
+		"overrides":  func(n *yaml.Node) { p.Overrides = f.overrides(n) },
 	})
 	return p
 }
 
-// likelySlip explains a route that is valid, but would limit nothing that its author meant.
-func likelySlip(name string) string {
-	switch host := route.Host(name); {
-	case slices.Contains([]string{"default", "all_routes", "exempt", "outage", "routes"}, strings.ToLower(name)):
-		return "this is a top-level key, so it is not indented"
-	case route.Standard(name):
-		return fmt.Sprintf("for every such request write %q", name+" /")
-	case host != "" && host != "localhost" && !strings.ContainsAny(host, ".:") && !route.Standard(strings.ToUpper(host)):
-		return "a path starts with a slash, and a host has a dot"
+func (f *file) routes(n *yaml.Node) map[string][]policy.Quota {
+	routes := map[string][]policy.Quota{}
+	for _, p := range f.pairs(n, route.Tidy) {
+		if !f.addEntry(p.key, p.line) {
+			break
+		}
+		before := len(f.errs)
+		routes[p.key] = f.quotas(p.value, p.line, rules.Place{Section: rules.InRoutes, Route: p.key})
+		// These two are valid names for routes, so only their values can give the slip away.
+		if len(f.errs) > before && (p.key == "dry_run" || p.key == "overrides") {
+			f.fail(p.line, "%q: if this is the top-level key, it is not indented", p.key)
+		}
 	}
-	return ""
+	return routes
+}
+
+func (f *file) exempt(n *yaml.Node) (names []string) {
+	for _, item := range f.items(n) {
+		text, ok := f.text(item)
+		name := route.Tidy(text)
+		if ok && f.addEntry(name, item.Line) {
+			f.lines[part{Place: rules.Place{Section: rules.InExempt, Route: name}}] = item.Line
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// addEntry counts an entry of routes or exempt, and reports whether there is room for it.
+func (f *file) addEntry(name string, line int) bool {
+	f.entries++
+	if f.entries == maxRoutes+1 {
+		f.fail(line, "the file has more than 10,000 routes")
+	}
+	if slices.Contains([]string{"default", "all_routes", "exempt", "outage", "routes"}, strings.ToLower(name)) {
+		f.fail(line, "%q: this is a top-level key, so it is not indented", name)
+	}
+	return f.entries <= maxRoutes
 }
 
 // quotas reads a list of quotas. A list inside it stands for its items.
-func (f *file) quotas(n *yaml.Node, line int, place rules.Place) (quotas []ratelimit.Quota) {
+func (f *file) quotas(n *yaml.Node, line int, place rules.Place) (quotas []policy.Quota) {
 	f.lines[part{Place: place}] = line
 	for _, outer := range f.items(n) {
 		items := []*yaml.Node{outer}
@@ -91,14 +87,15 @@ func (f *file) quotas(n *yaml.Node, line int, place rules.Place) (quotas []ratel
 	return quotas
 }
 
-func (f *file) quota(n *yaml.Node, place rules.Place) (q ratelimit.Quota) {
+func (f *file) quota(n *yaml.Node, place rules.Place) (q policy.Quota) {
 	var r rate
 	if kindOf(n) != yaml.MappingNode {
-		f.lines[part{Place: place}], f.key = n.Line, ""
+		f.lines[part{Place: place}] = n.Line
+		f.key = ""
 		into(f, &r, rateParser("%s"))(n)
-		return ratelimit.Quota{Limit: r.limit, Window: r.window, Period: r.period}
+		return policy.Quota{Limit: r.limit, Window: r.window, Period: r.period}
 	}
-	has := f.fields(n, place, map[string]func(*yaml.Node){
+	has := f.fields(n, place, map[string]reader{
 		"rate":         into(f, &r, rateParser("{rate: %s}")),
 		"limit":        into(f, &r.limit, parseLimit),
 		"window":       into(f, &r.window, parseWindow),
@@ -115,52 +112,68 @@ func (f *file) quota(n *yaml.Node, place rules.Place) (q ratelimit.Quota) {
 		"count_denied": into(f, &q.CountDenied, parseBool),
 		"dry_run":      into(f, &q.DryRun, parseBool),
 		"outage":       into(f, &q.Outage, parseOutage),
-		"statuses": func(n *yaml.Node) {
-			for _, item := range f.items(n) {
-				status, ok := f.text(item)
-				if !ok {
-					return
-				}
-				q.Statuses = append(q.Statuses, strings.ToLower(status))
-			}
-		},
-		"plans": func(n *yaml.Node) {
-			q.Plans = map[string]int64{}
-			f.pairs(n, strings.TrimSpace, func(plan string, _ int, value *yaml.Node) {
-				var limit int64
-				into(f, &limit, parsePlanLimit)(value)
-				q.Plans[plan] = limit
-			})
-		},
+		"statuses":     intoList(f, &q.Statuses, parseStatus),
+		"plans":        func(n *yaml.Node) { q.Plans = f.plans(n) },
+		"soft":         into(f, &q.Soft, parseBool),
+		"alerts":       intoList(f, &q.Alerts, parsePercent),
+		"lockout":      intoList(f, &q.Lockout, parseStep),
+		"clear_on":     intoList(f, &q.ClearOn, parseStatus),
+		"burst":        into(f, &q.Burst, parseBurst),
+		"queue":        into(f, &q.Queue, ParseDuration),
 	})
-	q.Limit, q.Window, q.Period, q.InFlight = r.limit, r.window, r.period, has["in_flight"] != 0
-	form := slices.DeleteFunc([]string{"rate", "limit", "window", "period", "in_flight"}, func(key string) bool { return has[key] == 0 })
-	switch keys := strings.Join(form, " and "); {
-	case !slices.Contains([]string{"rate", "limit and window", "limit and period", "in_flight"}, keys):
-		f.fail(n.Line, "a quota has either a rate, such as 100/min, or a limit and a window, or a limit and a period, or in_flight; this one has %s",
-			cmp.Or(keys, "none of them"))
-	case has["zone"] != 0 && q.Window != 0:
-		f.fail(has["zone"], "zone: this quota's window slides, so it has no midnight; remove zone, or write a limit and a period (day, week or month) for a calendar quota")
-	}
+	q.Limit = r.limit
+	q.Window = r.window
+	q.Period = r.period
+	q.InFlight = has["in_flight"] != 0
+	f.checkForm(q, n.Line, has)
 	return q
 }
 
-func (f *file) overrides(n *yaml.Node) (overrides []ratelimit.Override) {
+// checkForm checks the keys that give a quota its limit and kind. has holds the line of each key.
+func (f *file) checkForm(q policy.Quota, line int, has map[string]int) {
+	given := slices.DeleteFunc([]string{"rate", "limit", "window", "period", "in_flight"}, func(key string) bool { return has[key] == 0 })
+	form := strings.Join(given, " and ")
+	if !slices.Contains([]string{"rate", "limit and window", "limit and period", "in_flight"}, form) {
+		f.fail(line, "a quota has either a rate, such as 100/min, or a limit and a window, or a limit and a period, or in_flight; this one has %s",
+			cmp.Or(form, "none of them"))
+		return
+	}
+	// "1000/day" reads like a calendar day, but is a window.
+	for _, key := range []string{"zone", "alerts"} {
+		if has[key] != 0 && q.Window != 0 {
+			f.fail(has[key], "%s: this quota's window slides, so it has no period; remove %[1]s, or write a limit and a period (day, week or month) for a calendar quota", key)
+		}
+	}
+}
+
+func (f *file) plans(n *yaml.Node) map[string]int64 {
+	plans := map[string]int64{}
+	for _, p := range f.pairs(n, strings.TrimSpace) {
+		var limit int64
+		into(f, &limit, parsePlanLimit)(p.value)
+		plans[p.key] = limit
+	}
+	return plans
+}
+
+func (f *file) overrides(n *yaml.Node) (overrides []policy.Override) {
 	place := rules.Place{Section: rules.InOverrides}
 	f.lines[part{Place: place}] = n.Line
 	for _, item := range f.items(n) {
 		if f.exhausted() {
 			break
 		}
-		var o ratelimit.Override
+		var o policy.Override
 		place.Quota++
-		f.fields(item, place, map[string]func(*yaml.Node){
+		f.fields(item, place, map[string]reader{
 			"by":     into(f, &o.By, parseBy),
 			"key":    into(f, &o.Key, asIs),
 			"block":  into(f, &o.Block, parseBool),
 			"exempt": into(f, &o.Exempt, parseBool),
 			"plan":   into(f, &o.Plan, asIs),
 			"factor": into(f, &o.Factor, ParseFactor),
+			"extra":  into(f, &o.Extra, ParseExtra),
+			"quota":  into(f, &o.Quota, asIs),
 			"until":  into(f, &o.Until, ParseInstant),
 			"note":   into(f, &o.Note, asIs),
 		})

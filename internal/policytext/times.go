@@ -47,6 +47,18 @@ func ParseDuration(text string) (time.Duration, error) {
 	return time.Duration(total.Num().Int64()) * time.Millisecond, nil
 }
 
+// risingTerms matches lengths that are written one after another, with the shorter unit
+// first, or with the same unit twice.
+var risingTerms = regexp.MustCompile(`(?i)\d ?(s[a-z]* \d|m[a-z]* [\d.]+ ?[mhdw]|h[a-z]* [\d.]+ ?[hdw]|d[a-z]* [\d.]+ ?[dw])`)
+
+// parseStep reads one length of a lock-out. It refuses "1m 10m 1h", whose sum nobody means.
+func parseStep(text string) (time.Duration, error) {
+	if strings.Contains(text, ",") || risingTerms.MatchString(oneSpaced(text)) {
+		return 0, errors.New("write the steps as a list, like [1m, 10m, 1h]")
+	}
+	return ParseDuration(text)
+}
+
 func parseWindow(text string) (time.Duration, error) {
 	if monthPattern.MatchString(text) {
 		return 0, errors.New("a window slides, and a month has no fixed length: write 30d, or period: month in place of the window")
@@ -73,6 +85,8 @@ func parseUnit(unit string) (time.Duration, error) {
 		return 7 * 24 * time.Hour, nil
 	case "mo", "month", "months":
 		return 0, errors.New("months have no fixed length: write days, like 90d")
+	case "lifetime":
+		return 0, errors.New("write a limit, and period: lifetime")
 	case "y", "yr", "year", "years":
 		return 0, errors.New("a year has no fixed length: write 365d")
 	}

@@ -6,20 +6,21 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/rules"
+	"github.com/ratelimit/ratelimit/policy"
 )
 
 func asIs(text string) (string, error) { return text, nil }
 
 func parseBy(text string) (string, error) {
-	if lower := strings.ToLower(text); lower == "user" || lower == "ip" || lower == "all" {
+	if lower := strings.ToLower(text); rules.Builtin(lower) {
 		return lower, nil
 	}
 	return text, nil
 }
 
 func parseCost(text string) (int64, error) {
-	cost, err := parseNumber(text)
+	cost, err := ParseNumber(text)
 	if err == nil && cost == 0 {
 		return 0, errors.New("a cost is at least 1; to make a route free, list it in exempt")
 	}
@@ -36,28 +37,58 @@ func parseBool(text string) (bool, error) {
 	return false, errors.New("write true or false")
 }
 
-func parseOutage(text string) (ratelimit.Outage, error) {
+func parseOutage(text string) (policy.Outage, error) {
 	switch strings.ToLower(text) {
 	case "local":
-		return ratelimit.OutageLocal, nil
+		return policy.OutageLocal, nil
 	case "allow":
-		return ratelimit.OutageAllow, nil
+		return policy.OutageAllow, nil
 	case "deny":
-		return ratelimit.OutageDeny, nil
+		return policy.OutageDeny, nil
 	}
 	return 0, errors.New("an outage policy is local, allow or deny")
 }
 
-func parsePeriod(text string) (ratelimit.Period, error) {
+func parsePeriod(text string) (policy.Period, error) {
 	switch strings.ToLower(text) {
 	case "day", "daily":
-		return ratelimit.Daily, nil
+		return policy.Daily, nil
 	case "week", "weekly":
-		return ratelimit.Weekly, nil
+		return policy.Weekly, nil
 	case "month", "monthly":
-		return ratelimit.Monthly, nil
+		return policy.Monthly, nil
+	case "lifetime":
+		return policy.Lifetime, nil
 	}
-	return 0, errors.New("a period is day, week or month")
+	return 0, errors.New("a period is day, week or month, or lifetime")
+}
+
+// parseStatus leaves it to package rules to say what a status is.
+func parseStatus(text string) (string, error) { return strings.ToLower(text), nil }
+
+func parsePercent(text string) (int, error) {
+	percent, err := strconv.Atoi(strings.TrimSpace(strings.TrimSuffix(text, "%")))
+	if err != nil {
+		return 0, errors.New("write a list of whole percentages, like [80, 100]")
+	}
+	return percent, nil
+}
+
+func parseBurst(text string) (int64, error) {
+	burst, err := ParseNumber(text)
+	if err == nil && burst == 0 {
+		return 0, errors.New("a bucket holds at least 1; for a sliding window, remove burst")
+	}
+	return burst, err
+}
+
+// ParseExtra reads the units that an override adds to a limit.
+func ParseExtra(text string) (int64, error) {
+	extra, err := ParseNumber(text)
+	if err == nil && extra == 0 {
+		return 0, errors.New("a grant is at least 1")
+	}
+	return extra, err
 }
 
 func parseInFlight(text string) (int64, error) {
