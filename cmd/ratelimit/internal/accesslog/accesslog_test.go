@@ -1,19 +1,18 @@
-package accesslog_test
+package accesslog
 
 import (
 	"bytes"
 	"compress/gzip"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
+	"os"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
 )
 
 const (
@@ -22,22 +21,29 @@ const (
 	plain = "192.0.2.1 - -" + stamp + `"GET /a HTTP/1.1" 200 5`
 )
 
-func read(fields accesslog.Fields, logs ...string) (requests []accesslog.Request, _ accesslog.Summary, _ error) {
-	var files []accesslog.File
-	for i, log := range logs {
-		files = append(files, accesslog.File{Name: fmt.Sprint("log", i), Reader: strings.NewReader(log)})
+func read(opts Options, files ...string) ([]Request, Summary, error) {
+	log, err := New(opts)
+	if err != nil {
+		return nil, Summary{}, err
 	}
-	summary, err := accesslog.Merge(files, fields, func(r *accesslog.Request) error {
-		requests = append(requests, *r)
+	defer log.Close()
+	log.sorter.memory = 100 << 10
+	for i, file := range files {
+		if err := log.Read(fmt.Sprint("log", i), strings.NewReader(file)); err != nil {
+			return nil, Summary{}, err
+		}
+	}
+	var requests []Request
+	err = log.Each(func(r Request) error {
+		requests = append(requests, r)
 		return nil
 	})
-	return requests, summary, err
+	return requests, log.Summary, err
 }
 
 func TestLines(t *testing.T) {
-	type request = accesslog.Request
-	same := func(*request) {}
-	for line, change := range map[string]func(*request){
+	same := func(*Request) {}
+	for line, change := range map[string]func(*Request){
 		plain:                          same,
 		"\ufeff" + plain + "\r\n\r\n":  same,
 		"\x00\x00" + plain:             same,
@@ -45,44 +51,43 @@ func TestLines(t *testing.T) {
 		plain + ` "` + strings.Repeat("x", 200_000) + `"`:                   same,
 		`192.0.2.1 - - [01/Mar/2026:17:30:00 +0530] "GET /a?b=%zz" 200 -`:   same,
 		`192.0.2.1 - "" [2026-03-01T04:00:00-08:00] "GET /a HTTP/2.0" 200`:  same,
-		"192.0.2.1, 10.0.0.1, 10.0.0.2 - -" + stamp + `"GET /a" 200 5`:      same,
-		"example.com:443 " + plain:                                          func(r *request) { r.Host = "example.com:443" },
-		"10.0.0.1:80 " + plain:                                              func(r *request) { r.Host = "10.0.0.1:80" },
-		"2001:db8::1 - -" + stamp + `"GET /a" 200 5`:                        func(r *request) { r.Client = "2001:db8::1" },
-		"pc.example.org - -" + stamp + `"GET /a" 200 5`:                     func(r *request) { r.Client = "pc.example.org" },
-		`192.0.2.1 id Zo\xC3\xAB [x] Lee` + stamp + `"GET /a" 200 5`:        func(r *request) { r.User = "Zoë [x] Lee" },
-		"192.0.2.1 - -" + stamp + `"GET /a\" 1\x22\\ HTTP/1.1" 200 5`:       func(r *request) { r.Path, r.RawPath = `/a" 1"\`, `/a" 1"\` },
-		"192.0.2.1 - -" + stamp + `"GET /a%2Fb HTTP/1.1" 200 5`:             func(r *request) { r.Path, r.RawPath = "/a/b", "/a%2Fb" },
-		"192.0.2.1 - -" + stamp + `"GET http://b.example/a HTTP/1.1" 200 5`: func(r *request) { r.Host = "b.example" },
-		"192.0.2.1 - -" + stamp + `"GET /a HTTP/1.1" - -`:                   func(r *request) { r.Status = 0 },
+		"example.com:443 " + plain:                                          func(r *Request) { r.Host = "example.com:443" },
+		"10.0.0.1:80 " + plain:                                              func(r *Request) { r.Host = "10.0.0.1:80" },
+		"2001:db8::1 - -" + stamp + `"GET /a" 200 5`:                        func(r *Request) { r.Client = "2001:db8::1" },
+		"pc.example.org - -" + stamp + `"GET /a" 200 5`:                     func(r *Request) { r.Client = "pc.example.org" },
+		`192.0.2.1 - Zo\xC3\xAB [x] Lee` + stamp + `"GET /a" 200 5`:         func(r *Request) { r.User = "Zoë [x] Lee" },
+		"192.0.2.1 - -" + stamp + `"GET /a\" 1\x22\\ HTTP/1.1" 200 5`:       func(r *Request) { r.Path, r.RawPath = `/a" 1"\`, `/a" 1"\` },
+		"192.0.2.1 - -" + stamp + `"GET /a%2Fb HTTP/1.1" 200 5`:             func(r *Request) { r.Path, r.RawPath = "/a/b", "/a%2Fb" },
+		"192.0.2.1 - -" + stamp + `"GET http://b.example/a HTTP/1.1" 200 5`: func(r *Request) { r.Host = "b.example" },
+		"192.0.2.1 - -" + stamp + `"GET /a HTTP/1.1" - -`:                   func(r *Request) { r.Status = 0 },
 
 		`{"level":"info","ts":1772366400.001,"logger":"http.log.access.log0","request":{"remote_ip":"10.0.0.1","client_ip":"192.0.2.1",` +
-			`"method":"GET","host":"h","uri":"/a?x=1","headers":{"A":["}\"]"]}},"user_id":"ann","status":200,"resp_headers":{"status":["1"]}}`: func(r *request) {
+			`"method":"GET","host":"h","uri":"/a?x=1","headers":{"A":["}\"]"]}},"user_id":"ann","status":200,"resp_headers":{"status":["1"]}}`: func(r *Request) {
 			r.UnixMilli, r.Host, r.User = noon+1, "h", "ann"
 		},
 		`{"ClientAddr":"10.0.0.1:37","ClientHost":"192.0.2.1","ClientUsername":"-","DownstreamStatus":200,"OriginStatus":0,"RequestMethod":"GET",` +
 			`"RequestPath":"\/a?x=1\u0026y=2","StartUTC":"2026-03-01T12:00:00.000851497Z","time":"2026-03-01T12:00:09Z"}`: same,
 	} {
-		want := request{UnixMilli: noon, Client: "192.0.2.1", Method: "GET", Path: "/a", Status: 200}
+		want := Request{UnixMilli: noon, Client: "192.0.2.1", Method: "GET", Path: "/a", Status: 200}
 		change(&want)
-		got, summary, err := read(accesslog.Fields{}, line)
+		got, summary, err := read(Options{}, line)
 		require.NoError(t, err, "%.200s", line)
-		assert.Equal(t, []request{want}, got, "%.200s", line)
+		assert.Equal(t, []Request{want}, got, "%.200s", line)
 		assert.Zero(t, summary)
 	}
 }
 
 func TestNamedFields(t *testing.T) {
-	fields := accesslog.Fields{Time: "at", IP: "client.ip", User: "a.b.id", Path: "line", Status: "code"}
+	fields := Fields{Time: "at", IP: "client.ip", User: "a.b.id", Path: "line", Status: "code"}
 	for _, at := range []string{
 		`1772366400`, `"1772366400.000"`, `1772366400000`, `1772366400000000`, `1772366400000000000`, `1.7723664e9`,
 		`"2026-03-01T13:00:00.000+0100"`, `"2026-03-01 12:00:00,000"`, `"01/Mar/2026:07:00:00 -0500"`, `"2026/03/01 12:00:00"`,
 	} {
-		got, _, err := read(fields, `{ "at" : `+at+`, "client.ip": ["192.0.2.1"], "a": {"e": {}, "b": {"id": 42}}, "line": "PUT /a HTTP/1.1", "code": "404.0" }`)
+		got, _, err := read(Options{Fields: fields}, `{ "at" : `+at+`, "client.ip": ["192.0.2.1"], "a": {"e": {}, "b": {"id": 42}}, "line": "PUT /a HTTP/1.1", "code": "404.0" }`)
 		require.NoError(t, err, at)
-		assert.Equal(t, []accesslog.Request{{UnixMilli: noon, Client: "192.0.2.1", User: "42", Method: "PUT", Path: "/a", Status: 404}}, got, at)
+		assert.Equal(t, []Request{{UnixMilli: noon, Client: "192.0.2.1", User: "42", Method: "PUT", Path: "/a", Status: 404}}, got, at)
 	}
-	_, _, err := read(fields, `{"ts":1}`)
+	_, _, err := read(Options{Fields: fields}, `{"ts":1}`)
 	assert.ErrorContains(t, err, `no time in the field "at"`)
 }
 
@@ -94,8 +99,9 @@ func TestUnreadableLines(t *testing.T) {
 		"web | " + plain:     "not in Common or Combined",
 		"a.log:" + plain:     "not in Common or Combined",
 		`{"ts":1,"a":"b}`:    "not a whole JSON object",
-		`{"ts":1}{}`:         "not a whole JSON object",
-		`{"ts":1}`:           "-ip-field",
+		`{"ts":20260301120000,"ClientHost":"::1","path":"/"}`: "the time",
+		`{"ts":1}{}`: "not a whole JSON object",
+		`{"ts":1}`:   "-ip-field",
 		`{"ts":1,"logger":"http.log.error.log0"}`:                        "another of Caddy's logs",
 		`{"ts":"NaN","ClientHost":"::1","path":"/"}`:                     "the time",
 		strings.Replace(plain, "2026", "9026", 1):                        "the time",
@@ -105,16 +111,16 @@ func TestUnreadableLines(t *testing.T) {
 		plain + strings.Repeat("x", 3<<20):                               "longer than 1 MiB",
 		strings.Replace(plain, "/a", "/"+strings.Repeat("a", 70_000), 1): "longer than 64 KiB",
 	} {
-		got, summary, err := read(accesslog.Fields{}, plain+"\n\n"+line+"\nalso bad\n"+plain)
+		got, summary, err := read(Options{}, plain+"\n\n"+line+"\nalso bad\n"+plain)
 		require.NoError(t, err)
 		assert.Len(t, got, 2, cause)
-		require.EqualValues(t, 2, summary.Unreadable, cause)
-		assert.EqualValues(t, 3, summary.FirstUnreadable.Line)
-		assert.Contains(t, summary.FirstUnreadable.Cause, cause)
-		assert.Equal(t, line[:min(200, len(line))], summary.FirstUnreadable.Text)
+		require.EqualValues(t, 2, summary.Skipped, cause)
+		assert.EqualValues(t, 3, summary.FirstSkipped.Line)
+		assert.Contains(t, summary.FirstSkipped.Cause, cause)
+		assert.Equal(t, line[:min(200, len(line))], summary.FirstSkipped.Text)
 
-		_, _, err = read(accesslog.Fields{}, plain, line)
-		assert.ErrorContains(t, err, "no line of log1 can be read")
+		_, _, err = read(Options{}, plain, line)
+		assert.ErrorContains(t, err, "log1:1: ")
 	}
 }
 
@@ -124,53 +130,162 @@ func TestGzip(t *testing.T) {
 	fmt.Fprintln(w, plain)
 	require.NoError(t, w.Close())
 
-	got, _, err := read(accesslog.Fields{}, zipped.String()+zipped.String(), "", plain)
+	got, _, err := read(Options{}, zipped.String()+zipped.String(), "", plain)
 	require.NoError(t, err)
 	assert.Len(t, got, 3)
-	_, _, err = read(accesslog.Fields{}, zipped.String()[:zipped.Len()-12])
+	_, _, err = read(Options{}, zipped.String()[:zipped.Len()-12])
 	assert.ErrorContains(t, err, "cannot read log0")
 }
 
-func lineAt(second int) string {
-	return "::1 - - [" + time.Unix(int64(second), 0).UTC().Format(time.RFC3339) + "] \"GET /\" 200\n"
+func TestWhoTheCallerIs(t *testing.T) {
+	const (
+		tail   = stamp + `"GET /a HTTP/1.1" 200 5`
+		common = `$remote_addr - $remote_user [$time_local] "$request" $status`
+		main   = common + ` $_ "$_" "$_" "$http_x_forwarded_for"`
+		caller = "203.0.113.7"
+	)
+	proxies := []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}
+	behind := func(peer, header string) string { return peer + " - -" + tail + ` "-" "curl" "` + header + `"` }
+	traefik := `{"ClientAddr":"10.0.0.1:5","ClientHost":"192.168.1.5, 203.0.113.7","RequestPath":"/","time":1772366400}`
+	caddy := `{"ts":1772366400,"request":{"remote_ip":"10.0.0.1","uri":"/","headers":{"X-Forwarded-For":["203.0.113.7"]}}}`
+	other := `{"ts":1772366400,"ip":"10.0.0.1","xff":"192.0.2.9, 203.0.113.7","path":"/"}`
+	for _, c := range []struct {
+		line string
+		opts Options
+		want string // the caller, or the flag that the refusal names
+	}{
+		{"203.0.113.7 10.0.0.1 - -" + tail, Options{}, "-format"},
+		{"203.0.113.7:51234 10.0.0.1 - -" + tail, Options{}, "-format"},
+		{"203.0.113.7, 10.0.0.2 10.0.0.1 - -" + tail, Options{Trusted: proxies}, "-format"},
+		{"10.0.0.1 203.0.113.7 -" + tail, Options{}, "-format"},
+		{"10.0.0.1 - 203.0.113.7" + tail, Options{}, "-format"},
+		{"10.0.0.1 - [203.0.113.7] - -" + tail, Options{}, "-format"},
+		{"2026-03-01T12:00:00+00:00 10.0.0.5 nginx: 203.0.113.7 - -" + tail, Options{}, "-format"},
+		{"203.0.113.7 10.0.0.1 - -" + tail, Options{Format: common}, "-format"},
+		{"10.0.0.1 - 203.0.113.7 - -" + tail, Options{Format: common}, "-format"},
+		{"192.0.2.9, 203.0.113.7, 10.0.0.2 - -" + tail, Options{}, "-trusted-proxy"},
+		{"192.0.2.9, 203.0.113.7, 10.0.0.2 - -" + tail, Options{Trusted: proxies}, caller},
+		{"10.0.0.1 - -" + tail + " xff=203.0.113.7", Options{}, "-format"},
+		{behind("10.0.0.1", caller), Options{}, "-trusted-proxy"},
+		{behind("198.51.100.1", caller), Options{}, "-trusted-proxy"},
+		{behind("10.0.0.1", caller), Options{Trusted: proxies}, "-format"},
+		{behind("10.0.0.1", caller), Options{Format: main}, "-trusted-proxy"},
+		{behind("10.0.0.1", caller), Options{Format: common}, "10.0.0.1"},
+		{behind(caller, "192.0.2.9, "+caller), Options{}, caller},
+		{behind(caller, "192.0.2.9"), Options{Format: main, Trusted: proxies}, caller},
+		{behind("unix:", caller), Options{Format: main, Trusted: proxies}, caller},
+		{behind("10.0.0.1", "-"), Options{Format: main, Trusted: proxies}, "10.0.0.1"},
+		{behind("10.0.0.1", "192.0.2.9, junk, 10.0.0.2"), Options{Format: main, Trusted: proxies}, "10.0.0.2"},
+		{behind("10.0.0.1", `for=\x22203.0.113.7\x22`), Options{Format: strings.Replace(main, "x_forwarded_for", "forwarded", 1), Trusted: proxies}, caller},
+		{caller + " - -" + tail + ` "-" "bot 1.2.3.4" 80 0.1 [app] [] 10.1.0.5:8080`, Options{}, caller},
+		{traefik, Options{}, "-trusted-proxy"},
+		{traefik, Options{Trusted: proxies}, caller},
+		{caddy, Options{}, "-trusted-proxy"},
+		{caddy, Options{Trusted: proxies}, caller},
+		{other, Options{Fields: Fields{IP: "ip"}, Trusted: proxies}, "-forwarded-field"},
+		{other, Options{Fields: Fields{IP: "ip", Forwarded: "xff"}, Trusted: proxies}, caller},
+	} {
+		got, _, err := read(c.opts, c.line)
+		if strings.HasPrefix(c.want, "-") {
+			assert.ErrorContains(t, err, c.want, c.line)
+		} else if assert.NoError(t, err, c.line) {
+			assert.Equal(t, c.want, got[0].Client, c.line)
+		}
+	}
+
+	// A few clients that send a header of their own do not stop a replay, or escape it.
+	got, summary, err := read(Options{}, plain+"\n"+behind(caller, "192.0.2.9"))
+	require.NoError(t, err)
+	assert.Equal(t, caller, got[1].Client)
+	assert.Equal(t, Summary{IgnoredForwards: 1}, summary)
 }
 
-func TestOrderBeyondTheBuffer(t *testing.T) {
-	const n = accesslog.ReorderLines
-	var older, even, odd strings.Builder
+func TestFormats(t *testing.T) {
+	for format, line := range map[string]string{
+		`$time_local $remote_addr $request $status`:                                 `01/Mar/2026:13:00:00 +0100 192.0.2.1 GET /a HTTP/1.1 200 more`,
+		`${msec}|$remote_addr|$request_method|$uri$is_args$args|$status`:            `1772366400.000|192.0.2.1|GET|/a?b|200`,
+		`$status $remote_addr $request_method $scheme://$_$request_uri $time_local`: `200 192.0.2.1 GET https://h/a 01/Mar/2026:13:00:00 +0100`,
+		`{"t":"$msec","ip":"$remote_addr","r":"$request","s":$status}`:              `{"t":"1772366400","ip":"192.0.2.1","r":"GET /a?\x22","s":200}`,
+		`$time_iso8601 stdout F $remote_addr "$request" $status`:                    `2026-03-01T12:00:00Z stdout F 192.0.2.1 "GET /a" 200`,
+	} {
+		got, _, err := read(Options{Format: format}, line)
+		require.NoError(t, err, format)
+		assert.Equal(t, []Request{{UnixMilli: noon, Client: "192.0.2.1", Method: "GET", Path: "/a", Status: 200}}, got, format)
+	}
+	for format, cause := range map[string]string{
+		`$remote_addr $request`:                 "needs $time_local",
+		`$msec $request`:                        "needs $remote_addr",
+		`$msec $remote_addr`:                    "needs $request",
+		`$msec$remote_addr $request`:            "nothing between $msec and $remote_addr",
+		`$http_x_real_ip $http_x_forwarded_for`: "has both",
+		`$remote_addr|$msec|$request`:           `no "|" follows $remote_addr`,
+	} {
+		_, _, err := read(Options{Format: format}, plain)
+		assert.ErrorContains(t, err, cause)
+	}
+}
+
+func TestSplitLinesAreJoined(t *testing.T) {
+	cri := "T stdout P " + plain[:10] + "\nT stderr F oops\nT stdout F " + plain[10:] + "\n"
+	docker := fmt.Sprintf(`{"log":%q,"stream":"stdout"}`+"\n"+`{"log":%q,"stream":"stdout"}`, plain[:10], plain[10:])
+	got, summary, err := read(Options{}, cri, docker)
+	require.NoError(t, err)
+	require.Len(t, got, 2)
+	assert.Equal(t, "192.0.2.1", got[0].Client)
+	assert.Equal(t, got[0], got[1])
+	assert.Equal(t, "oops", summary.FirstSkipped.Text)
+}
+
+func TestUTF16IsNamed(t *testing.T) {
+	wide := strings.Join(strings.Split(plain+"\r\n", ""), "\x00")
+	for _, file := range []string{"\xff\xfe" + wide + "\x00", "\xfe\xff\x00" + wide, wide + "\x00"} {
+		_, _, err := read(Options{}, file)
+		assert.ErrorContains(t, err, "UTF-16")
+	}
+}
+
+// With 100 KiB of memory these files take more runs than one merge reads.
+func TestManyOverlappingFilesLoseNothing(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv("TMPDIR", dir)
 	random := rand.New(rand.NewPCG(1, 2))
-	older.WriteString(lineAt(100 * n)) // A wrong clock must not hold the file back.
-	for i := range n {
-		older.WriteString(lineAt(i))
-		even.WriteString(lineAt(n + 2*i + random.IntN(n/2)))
-		odd.WriteString(lineAt(n + 2*i + 1))
+	var files []string
+	var want []Request
+	for range 300 {
+		var file strings.Builder
+		for range 10 {
+			path := fmt.Sprintf("/%03000d", len(want))
+			r := Request{UnixMilli: noon + random.Int64N(500), Client: "::1", Method: "GET", Path: path, Status: 200 * random.IntN(2)}
+			fmt.Fprintf(&file, "::1 - - [%d] \"GET %s\" %d 5\n", r.UnixMilli, r.Path, r.Status)
+			want = append(want, r)
+		}
+		files = append(files, file.String())
 	}
-	odd.WriteString(lineAt(5))
+	slices.SortStableFunc(want, func(a, b Request) int { return int(a.UnixMilli - b.UnixMilli) })
 
-	got, summary, err := read(accesslog.Fields{}, odd.String(), even.String(), older.String())
+	got, summary, err := read(Options{}, files...)
 	require.NoError(t, err)
-	assert.Equal(t, accesslog.Summary{Late: 1}, summary)
-	assert.Equal(t, 3*n+1, len(got))
-	assert.True(t, slices.IsSortedFunc(got, func(a, b accesslog.Request) int { return int(a.UnixMilli/1e3 - b.UnixMilli/1e3) }))
-}
+	assert.Zero(t, summary)
+	assert.True(t, slices.Equal(want, got))
+	left, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	assert.Empty(t, left)
 
-func TestOneInstantKeepsItsOrder(t *testing.T) {
-	var log strings.Builder
-	for i := range 500 {
-		fmt.Fprintf(&log, "::1 - - [%d] \"GET /%03d\" 200\n", 2-i%2, i)
-	}
-	got, _, err := read(accesslog.Fields{}, log.String())
-	require.NoError(t, err)
-	assert.True(t, slices.IsSortedFunc(got[:250], func(a, b accesslog.Request) int { return strings.Compare(a.Path, b.Path) }))
+	t.Setenv("TMPDIR", dir+"/missing")
+	_, _, err = read(Options{}, files...)
+	assert.ErrorContains(t, err, "set TMPDIR")
 }
 
 func FuzzLine(f *testing.F) {
 	f.Add(plain)
 	f.Add(`{"ts":1,"request":{"client_ip":"::1","uri":"/\u0061","headers":{"A":["b"]}},"status":[200]}`)
 	f.Fuzz(func(t *testing.T, line string) {
-		got, summary, err := read(accesslog.Fields{}, plain+"\n"+line+"\n"+plain)
-		require.NoError(t, err)
+		got, summary, err := read(Options{}, plain+"\n"+line+"\n"+plain)
+		if err != nil {
+			require.ErrorContains(t, err, "in doubt")
+			return
+		}
 		require.GreaterOrEqual(t, len(got), 2)
-		require.LessOrEqual(t, len(got)+int(summary.Unreadable), 3+strings.Count(line, "\n"))
+		require.LessOrEqual(t, len(got)+int(summary.Skipped), 3+strings.Count(line, "\n"))
 	})
 }

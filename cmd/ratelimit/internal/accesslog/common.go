@@ -2,91 +2,120 @@ package accesslog
 
 import (
 	"errors"
-	"strconv"
+	"net"
+	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/ratelimit/ratelimit/internal/ipaddr"
 )
 
-var errFormat = errors.New("the line is not in Common or Combined format, and is not a JSON object")
+var errFormat = errors.New("the line is not in Common or Combined format, and is not a JSON object; describe it with -format")
 
-// parseCommon reads a line in Common format, and ignores what follows the status:
+const errHead = doubt("the line is not in Common or Combined format, where only a client, an ident and a user " +
+	"precede the time; describe it with -format, and name any proxies with -trusted-proxy")
+
+// splitCommon reads a line in Common format, with anything after the status:
 //
 //	[HOST] CLIENT IDENT USER [TIME] "REQUEST" STATUS ...
-func parseCommon(line string, times *timeParser) (r Request, err error) {
-	head, rest, _ := strings.Cut(line, `] "`)
+func splitCommon(text string) (entry, error) {
+	var e entry
+	head, rest, _ := strings.Cut(text, `] "`)
 	open := strings.LastIndex(head, " [")
 	end := closingQuote(rest)
-	if open < 0 || end < 0 || !r.setCaller(head[:open]) {
-		return r, errFormat
+	if open < 0 || end < 0 {
+		return e, errFormat
 	}
-	if r.UnixMilli, err = times.parse(head[open+2:]); err != nil {
-		return r, err
+	if !e.setHead(strings.Fields(head[:open])) {
+		return e, errHead
 	}
-	if status, _ := cutWord(rest[end+1:]); status != "-" {
-		if r.Status, err = strconv.Atoi(status); err != nil || len(status) != 3 && r.Status != 0 {
-			return r, errFormat
-		}
-	}
-	return r, r.setRequestLine(unescape(rest[:end]))
+	status, tail, _ := strings.Cut(strings.TrimLeft(rest[end+1:], " "), " ")
+	e.facts[factTime] = head[open+2:]
+	e.facts[factRequest] = unescape(rest[:end])
+	e.facts[factStatus] = present(status)
+	e.stray = strayAddresses(tail, e.facts[factClient])
+	return e, nil
 }
 
 // closingQuote returns the index of the quote that ends the request line, or -1.
 // Not every server escapes quotes, so it is the first that a status follows.
 func closingQuote(text string) int {
-	for i := 0; i < len(text); i++ {
+	for i := 0; i+2 < len(text); i++ {
 		if text[i] == '\\' {
 			i++
-		} else if text[i] == '"' && i+2 < len(text) && text[i+1] == ' ' && strings.ContainsAny(text[i+2:i+3], "0123456789- ") {
+		} else if text[i] == '"' && text[i+1] == ' ' && strings.ContainsAny(text[i+2:i+3], "0123456789- ") {
 			return i
 		}
 	}
 	return -1
 }
 
-// setCaller reads what precedes the time, and reports whether it has the right form.
-func (r *Request) setCaller(text string) bool {
-	client, rest := cutWord(text)
-	ident, user := cutWord(rest)
-	if next, after := cutWord(user); ident != "-" && !strings.HasSuffix(client, ",") && after != "" && (next == "-" || isAddress(ident)) {
-		r.Host, client, ident, user = strings.Clone(present(client)), ident, next, after
+// setHead reads the words before the time, and reports whether they have only one meaning.
+func (e *entry) setHead(words []string) bool {
+	if len(words) >= 4 && words[1] != "-" && isVirtualHost(words[0]) {
+		e.facts[factHost] = words[0]
+		words = words[1:]
 	}
 	// A server behind proxies may log the whole of X-Forwarded-For as the client.
-	for last := client; strings.HasSuffix(last, ","); {
-		last = ident
-		ident, user = cutWord(user)
+	hops := 1
+	for hops < len(words) && strings.HasSuffix(words[hops-1], ",") {
+		hops++
 	}
-	client, _, _ = strings.Cut(client, ",")
-	if user = strings.TrimSpace(user); user != `""` { // Apache writes an empty name as two quotes.
-		r.User = strings.Clone(unescape(present(user)))
+	if len(words) < hops+2 {
+		return false
 	}
-	r.Client = strings.Clone(present(client))
-	return user != "" && (isAddress(client) || ident == "-" && !strings.Contains(strings.TrimSuffix(client, ":"), ":"))
+	client := strings.Join(words[:hops], " ")
+	ident := words[hops]
+	user := words[hops+1:]
+	e.facts[factClient] = present(client)
+	e.facts[factUser] = unescape(present(strings.Join(user, " ")))
+	if ident != "-" && (len(user) > 1 || !isAddress(client) || holdsAddress(ident)) {
+		return false
+	}
+	isClient := client == "-" || isAddress(client) || isHostName(client) || strings.Contains(client, ",")
+	return isClient && !holdsAddress(user[0]) && isOneUser(user)
 }
 
-func isAddress(text string) bool {
-	_, ok := ipaddr.Parse(text)
-	return ok
-}
-
-func cutWord(text string) (word, rest string) {
-	word, rest, _ = strings.Cut(strings.TrimLeft(text, " "), " ")
-	return word, rest
-}
-
-// unescape undoes the escapes of Apache and nginx, such as \" and \xC3. It keeps a
-// backslash that starts none.
-func unescape(text string) string {
-	if !strings.Contains(text, `\`) {
-		return text
+// isVirtualHost reports whether a word is a server's name. An address could also be
+// a forwarded client's, unless it has a port that no client connects from.
+func isVirtualHost(word string) bool {
+	host, port, err := net.SplitHostPort(word)
+	if err != nil {
+		return word == "_" || isHostName(word)
 	}
-	var plain []byte
-	for text != "" {
-		c, multibyte, rest, err := strconv.UnquoteChar(text, '"')
-		if err != nil || multibyte {
-			c, rest = rune(text[0]), text[1:]
+	return port == "80" || port == "443" || isHostName(host)
+}
+
+// isOneUser reports whether words can be a name with spaces, and not several fields.
+func isOneUser(words []string) bool {
+	return len(words) <= 1 || !slices.Contains(words, "-") && !slices.ContainsFunc(words, holdsAddress)
+}
+
+func holdsAddress(word string) bool {
+	return strings.ContainsAny(word, ".:") && isAddress(strings.Trim(word, `"(),`))
+}
+
+// strayAddresses lists the addresses after the status that could be a forwarded client's.
+// Private ones count only beside a private client and without a port, because upstream
+// servers are logged there too.
+func strayAddresses(tail, client string) string {
+	_, tail, _ = strings.Cut(tail, " ") // the size
+	if referer, ok := strings.CutPrefix(tail, `"`); ok {
+		if _, agent, ok := cutUnescaped(referer, `" "`); ok {
+			_, tail, _ = cutUnescaped(agent, `"`)
 		}
-		plain, text = append(plain, byte(c)), rest
 	}
-	return string(plain)
+	var found []string
+	for word := range strings.FieldsFuncSeq(tail, func(c rune) bool { return strings.ContainsRune("\" \t,;=()", c) }) {
+		if !holdsAddress(word) {
+			continue
+		}
+		addr, _ := ipaddr.Parse(word)
+		peer, _ := ipaddr.Parse(client)
+		_, err := netip.ParseAddr(word)
+		if !IsPrivate(addr) || err == nil && IsPrivate(peer) {
+			found = append(found, word)
+		}
+	}
+	return strings.Join(found, ",")
 }

@@ -1,9 +1,9 @@
 package accesslog
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 )
 
@@ -13,90 +13,131 @@ type Fields struct {
 	Time, IP, User, Method, Host, Status string
 	// Path holds a path, a URL or a whole request line.
 	Path string
+	// Forwarded holds the header X-Forwarded-For.
+	Forwarded string
 }
 
-var (
-	errJSON      = errors.New("the line is not a whole JSON object")
-	errNotAccess = errors.New("the line is from another of Caddy's logs than the access log")
-	errStatus    = errors.New("the status is not a number")
-)
+var errNotAccess = errors.New("the line is from another of Caddy's logs than the access log")
 
-// field is the places where a line may have one fact, best first.
-type field struct {
-	indexes []int // in the picker's values
-	missing error
-}
-
-// jsonParser reads the JSON lines of one log.
+// jsonParser splits JSON lines.
 type jsonParser struct {
-	picker                                     *picker
-	time, ip, user, method, host, status, path field
-	logger                                     field
+	given Fields
+	names [factCount][]string // where a line may have each fact, best first
+	line  object              // reused
 }
 
-func newJSONParser(names Fields) *jsonParser {
-	p := &jsonParser{picker: newPicker()}
-	want := func(fact, given string, usual ...string) field {
-		f := field{missing: fmt.Errorf("the line has no %s where Caddy or Traefik puts it; name its field with -%[1]s-field", fact)}
-		if given != "" {
-			usual, f.missing = []string{given}, fmt.Errorf("the line has no %s in the field %q", fact, given)
+func newJSONParser(given Fields) *jsonParser {
+	p := &jsonParser{given: given}
+	want := func(f fact, name string, usual ...string) {
+		p.names[f] = usual
+		if name != "" {
+			p.names[f] = []string{name}
 		}
-		for _, name := range usual {
-			f.indexes = append(f.indexes, p.picker.want(name))
-		}
-		return f
 	}
-	p.time = want("time", names.Time, "ts", "StartUTC", "StartLocal", "time")
-	p.ip = want("ip", names.IP, "request.client_ip", "request.remote_ip", "request.remote_addr", "ClientHost", "ClientAddr")
-	p.user = want("user", names.User, "user_id", "ClientUsername")
-	p.method = want("method", names.Method, "request.method", "RequestMethod", "method")
-	p.host = want("host", names.Host, "request.host", "RequestHost")
-	p.status = want("status", names.Status, "DownstreamStatus", "status")
-	p.path = want("path", names.Path, "request.uri", "RequestPath", "path")
-	p.logger = want("logger", "", "logger")
+	want(factTime, given.Time, "ts", "StartUTC", "StartLocal", "time")
+	want(factClient, given.IP, "request.client_ip", "request.remote_ip", "request.remote_addr", "ClientHost", "ClientAddr")
+	want(factUser, given.User, "user_id", "ClientUsername")
+	want(factMethod, given.Method, "request.method", "RequestMethod", "method")
+	want(factHost, given.Host, "request.host", "RequestHost")
+	want(factStatus, given.Status, "DownstreamStatus", "status")
+	want(factTarget, given.Path, "request.uri", "RequestPath", "path")
+	if given.IP != "" {
+		want(factForwarded, given.Forwarded)
+		return p
+	}
+	want(factPeer, "", "request.remote_ip", "request.remote_addr", "ClientAddr")
+	want(factForwarded, given.Forwarded, "request.headers.X-Forwarded-For", "request_X-Forwarded-For")
 	return p
 }
 
-// text returns the first value that the last line has for a field.
-func (p *jsonParser) text(f field) string {
-	for _, i := range f.indexes {
-		if text := present(valueText(p.picker.values[i])); text != "" {
+func (p *jsonParser) split(text string) (entry, error) {
+	e := entry{hasHeader: p.given.Forwarded != ""}
+	clear(p.line.members)
+	clear(p.line.nested)
+	if err := json.Unmarshal([]byte(text), &p.line.members); err != nil {
+		return e, fmt.Errorf("the line is not a whole JSON object (%w); -format reads nginx's JSON without escape=json", err)
+	}
+	// Caddy's error and proxy logs repeat requests that its access log has too.
+	logger := p.line.text("logger")
+	if strings.HasPrefix(logger, "http.log.error") || strings.HasPrefix(logger, "http.handlers.") {
+		return e, errNotAccess
+	}
+	for f, names := range p.names {
+		for _, name := range names {
+			if e.facts[f] == "" {
+				e.facts[f] = present(p.line.text(name))
+			}
+		}
+	}
+	switch {
+	case e.facts[factTime] == "":
+		return e, missingField("time", p.given.Time)
+	case e.facts[factClient] == "" && e.facts[factForwarded] == "" && e.facts[factUser] == "":
+		return e, missingField("ip", p.given.IP)
+	case e.facts[factTarget] == "":
+		return e, missingField("path", p.given.Path)
+	}
+	status, _, _ := strings.Cut(e.facts[factStatus], " ") // as in "200 OK"
+	e.facts[factStatus] = strings.TrimSuffix(status, ".0")
+	if first, _, ok := strings.Cut(e.facts[factTarget], " "); ok && !strings.Contains(first, "/") {
+		e.facts[factRequest] = e.facts[factTarget]
+	}
+	return e, nil
+}
+
+func missingField(what, given string) error {
+	if given != "" {
+		return fmt.Errorf("the line has no %s in the field %q", what, given)
+	}
+	return fmt.Errorf("the line has no %s where Caddy or Traefik puts it; name its field with -%[1]s-field", what)
+}
+
+// object is a JSON object whose members are decoded when they are asked for.
+type object struct {
+	members map[string]json.RawMessage
+	nested  map[string]*object
+}
+
+// text returns the member with a dotted name as text, or "" if there is none.
+func (o *object) text(name string) string {
+	if value, ok := o.members[name]; ok {
+		return valueText(value)
+	}
+	for i := range len(name) {
+		if name[i] != '.' || o.members[name[:i]] == nil {
+			continue
+		}
+		if text := o.child(name[:i]).text(name[i+1:]); text != "" {
 			return text
 		}
 	}
 	return ""
 }
 
-func (p *jsonParser) parse(line string, times *timeParser) (r Request, err error) {
-	if !p.picker.pick(line) {
-		return r, errJSON
+func (o *object) child(key string) *object {
+	if o.nested == nil {
+		o.nested = map[string]*object{}
 	}
-	// Caddy's error and proxy logs repeat requests that its access log has too.
-	if logger := p.text(p.logger); strings.HasPrefix(logger, "http.log.error") || strings.HasPrefix(logger, "http.handlers.") {
-		return r, errNotAccess
+	if o.nested[key] == nil {
+		o.nested[key] = new(object)
+		_ = json.Unmarshal(o.members[key], &o.nested[key].members) // What is no object has no members.
 	}
-	client, _, _ := strings.Cut(p.text(p.ip), ",") // It may be the whole of X-Forwarded-For.
-	r.Client, r.User = strings.Clone(client), strings.Clone(p.text(p.user))
-	r.Method, r.Host = strings.Clone(p.text(p.method)), strings.Clone(p.text(p.host))
-	at, target := p.text(p.time), p.text(p.path)
+	return o.nested[key]
+}
+
+// valueText returns a string's content, a number as it is written, or an array's
+// strings with commas between them, as in a header. For anything else it returns "".
+func valueText(value json.RawMessage) string {
+	var text string
+	var list []string
+	var number json.Number
 	switch {
-	case at == "":
-		return r, p.time.missing
-	case r.Client == "" && r.User == "":
-		return r, p.ip.missing
-	case target == "":
-		return r, p.path.missing
+	case value[0] == '"' && json.Unmarshal(value, &text) == nil:
+		return text
+	case value[0] == '[' && json.Unmarshal(value, &list) == nil:
+		return strings.Join(list, ", ")
+	case json.Unmarshal(value, &number) == nil:
+		return number.String()
 	}
-	if r.UnixMilli, err = times.parse(at); err != nil {
-		return r, err
-	}
-	if status, _ := cutWord(p.text(p.status)); status != "" {
-		if r.Status, err = strconv.Atoi(strings.TrimSuffix(status, ".0")); err != nil {
-			return r, errStatus
-		}
-	}
-	if first, rest := cutWord(target); rest != "" && !strings.Contains(first, "/") {
-		return r, r.setRequestLine(target)
-	}
-	return r, r.setTarget(target)
+	return ""
 }

@@ -8,13 +8,14 @@ import (
 	"time"
 )
 
-var errTime = errors.New("the time is not in a known format, or not between 1970 and 2200")
+var errTime = errors.New("the time is neither like 2026-03-01T12:00:00Z or 01/Mar/2026:12:00:00 +0000, nor a Unix time from 2000 to 2200")
 
 // timeLayouts are the formats of times in text. Each also takes a fraction of a second.
 var timeLayouts = [...]string{
 	time.RFC3339,
 	"2/Jan/2006:15:04:05 Z0700",
 	"2/Jan/2006:15:04:05 Z07:00",
+	"2/Jan/2006:15:04:05",
 	"2006-01-02T15:04:05Z0700",
 	"2006-01-02T15:04:05",
 	"2006-01-02 15:04:05Z07:00",
@@ -23,13 +24,17 @@ var timeLayouts = [...]string{
 	"2006-01-02 15:04:05 Z0700",
 	"2006-01-02 15:04:05 -0700 MST",
 	"2006-01-02 15:04:05",
+	"2006-01-02\t15:04:05",
 	"2006/01/02 15:04:05",
 	time.RFC1123Z,
 	"Mon, 02 Jan 2006 15:04:05 GMT",
 }
 
-// endOfTime is the year 2200 in Unix milliseconds.
-const endOfTime = 7_258_118_400_000
+// The years 2000 and 2200 in Unix milliseconds.
+const (
+	year2000  = 946_684_800_000
+	endOfTime = 7_258_118_400_000
+)
 
 // timeParser reads the times of one log. It tries the layout of the last time first.
 type timeParser struct{ layout int }
@@ -40,7 +45,8 @@ func (p *timeParser) parse(text string) (int64, error) {
 		return parseUnixTime(text)
 	}
 	for range timeLayouts {
-		if t, err := time.ParseInLocation(timeLayouts[p.layout], text, time.UTC); err == nil && t.Unix() >= 0 && t.UnixMilli() < endOfTime {
+		t, err := time.ParseInLocation(timeLayouts[p.layout], text, time.UTC)
+		if err == nil && t.Unix() >= 0 && t.UnixMilli() < endOfTime {
 			return t.UnixMilli(), nil
 		}
 		p.layout = (p.layout + 1) % len(timeLayouts)
@@ -48,12 +54,16 @@ func (p *timeParser) parse(text string) (int64, error) {
 	return 0, errTime
 }
 
-// parseUnixTime reads seconds, milliseconds, microseconds or nanoseconds. It takes
-// the largest of these units that gives a time before the year 2200.
+// parseUnixTime reads seconds, milliseconds, microseconds or nanoseconds. Only one of
+// these units gives a time between the years 2000 and 2200. A number that has none,
+// such as 20260301120000, is something else.
 func parseUnixTime(text string) (int64, error) {
 	n, err := strconv.ParseFloat(text, 64)
+	if err != nil {
+		return 0, errTime
+	}
 	for _, micros := range [...]float64{n * 1e6, n * 1e3, n, n / 1e3} {
-		if err == nil && n >= 0 && micros < endOfTime*1e3 {
+		if micros >= year2000*1e3 && micros < endOfTime*1e3 {
 			// Rounding undoes the error of the binary fraction.
 			return int64(math.Round(micros)) / 1e3, nil
 		}

@@ -20,7 +20,7 @@ routes:
 const agent = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/120.0.0.0 Safari/537.36"
 
 // BenchmarkReplay runs the whole command on 20,000 callers, with three quotas on each
-// request. The target is 100,000 lines a second.
+// request. The target is 50,000 lines a second.
 func BenchmarkReplay(b *testing.B) {
 	const count = 300_000
 	for _, format := range []struct{ name, layout, line string }{

@@ -24,10 +24,11 @@ func (c caller) String() string {
 
 // client is who sent a request.
 type client struct {
-	user    string
-	ip      string // for the limiter
-	network string // for the report: the part of the address that is counted
-	isNamed bool   // the log has a host name, or nothing, in place of the address
+	user      string
+	ip        string // for the limiter
+	network   string // for the report: the part of the address that is counted
+	isPrivate bool
+	isNamed   bool // the log has a host name, or nothing, in place of the address
 }
 
 func newClient(r *accesslog.Request, ipv6Prefix int) client {
@@ -37,8 +38,13 @@ func newClient(r *accesslog.Request, ipv6Prefix int) client {
 		// The limiter needs an address, so each name gets a private one of its own.
 		sum := sha256.Sum256([]byte(r.Client))
 		sum[0] = 0xfd
-		c.ip, c.isNamed = netip.AddrFrom16([16]byte(sum[:])).String(), true
-	} else if network := ipaddr.Network(addr, 32, ipv6Prefix); network.IsSingleIP() {
+		c.ip = netip.AddrFrom16([16]byte(sum[:])).String()
+		c.isNamed = true
+		return c
+	}
+	c.isPrivate = accesslog.IsPrivate(addr)
+	network := ipaddr.Network(addr, 32, ipv6Prefix)
+	if network.IsSingleIP() {
 		c.network = network.Addr().String()
 	} else {
 		c.network = network.String()

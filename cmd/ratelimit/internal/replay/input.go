@@ -1,72 +1,95 @@
 package replay
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
 )
 
-// input is the logs of a replay, and how much of them has been read.
-type input struct {
-	logs    []accesslog.File
-	opened  []*os.File
-	infos   []os.FileInfo
-	size    int64
-	unsized bool // some log is a pipe
-	read    atomic.Int64
-}
+const progressInterval = 250 * time.Millisecond
 
-// open opens the named logs, where "-" is stdin. A file that is named twice is read
-// once. The names are sorted, so that their order does not change the result.
-func (in *input) open(names []string, stdin io.Reader) error {
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+// logNames returns the logs to read, where "-" is stdin. A file that is named twice is
+// listed once. The names are sorted, so that their order does not change the result.
+func logNames(given []string) ([]string, error) {
+	var names []string
+	bySize := map[int64][]os.FileInfo{}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(given))) {
 		if name == "-" {
-			in.logs, in.unsized = append(in.logs, accesslog.File{Name: "stdin", Reader: countingReader{stdin, &in.read}}), true
+			names = append(names, name)
 			continue
 		}
-		f, err := os.Open(name)
+		info, err := os.Stat(name)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		in.opened = append(in.opened, f)
-		info, err := f.Stat()
-		if err != nil {
-			return err
-		}
-		if !slices.ContainsFunc(in.infos, func(other os.FileInfo) bool { return os.SameFile(info, other) }) {
-			in.logs, in.infos = append(in.logs, accesslog.File{Name: name, Reader: countingReader{f, &in.read}}), append(in.infos, info)
-			in.size, in.unsized = in.size+info.Size(), in.unsized || !info.Mode().IsRegular()
+		seen := bySize[info.Size()]
+		if !slices.ContainsFunc(seen, func(other os.FileInfo) bool { return os.SameFile(info, other) }) {
+			bySize[info.Size()] = append(seen, info)
+			names = append(names, name)
 		}
 	}
-	return nil
+	return names, nil
 }
 
-func (in *input) close() {
-	for _, f := range in.opened {
-		f.Close()
+// read adds one log's requests. Only one file is open at a time.
+func (c *command) read(ctx context.Context, log *accesslog.Log, name string) error {
+	if name == "-" {
+		return log.Read("stdin", watchedReader{ctx, c.stdin, &c.progress})
 	}
-}
-
-// progress says how much has been read. It may be called during the reading.
-func (in *input) progress() string {
-	read := in.read.Load()
-	if in.unsized || in.size == 0 {
-		return fmt.Sprintf("%s MB read", number(read/1e6))
+	file, err := os.Open(name)
+	if err != nil {
+		return err
 	}
-	return fmt.Sprintf("%s of %s MB read (%d%%)", number(read/1e6), number(in.size/1e6), min(100, 100*read/in.size))
+	defer file.Close()
+	return log.Read(name, watchedReader{ctx, file, &c.progress})
 }
 
-type countingReader struct {
-	io.Reader
-	total *atomic.Int64
+// watchedReader counts what it reads, and stops once its context has ended.
+type watchedReader struct {
+	ctx      context.Context
+	reader   io.Reader
+	progress *progress
 }
 
-func (r countingReader) Read(p []byte) (int, error) {
-	n, err := r.Reader.Read(p)
-	r.total.Add(int64(n))
+func (r watchedReader) Read(p []byte) (int, error) {
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
+	}
+	n, err := r.reader.Read(p)
+	r.progress.bytes.Add(int64(n))
 	return n, err
+}
+
+// progress is how far a replay has come. It is safe for concurrent use.
+type progress struct{ bytes, requests atomic.Int64 }
+
+// show keeps a line on a terminal up to date, until stop erases it.
+func (p *progress) show(w io.Writer) (stop func()) {
+	stopping := make(chan struct{})
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		ticks := time.Tick(progressInterval)
+		shown := ""
+		for {
+			select {
+			case <-ticks:
+				shown = fmt.Sprintf("Read %s MB, replayed %s", number(p.bytes.Load()/1e6), count(p.requests.Load(), "request"))
+				fmt.Fprint(w, "\r", shown)
+			case <-stopping:
+				fmt.Fprintf(w, "\r%*s\r", len(shown), "")
+				return
+			}
+		}
+	}()
+	return func() {
+		close(stopping)
+		<-stopped
+	}
 }

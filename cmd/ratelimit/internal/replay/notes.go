@@ -7,13 +7,12 @@ import (
 	"strings"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
 	"github.com/ratelimit/ratelimit/internal/policytext"
 	"github.com/ratelimit/ratelimit/internal/route"
 )
 
 // notes says where the replay may differ from the service.
-func (r *run) notes(read accesslog.Summary) []string {
+func (r *run) notes() []string {
 	var notes []string
 	add := func(applies bool, format string, args ...any) {
 		if applies {
@@ -23,7 +22,8 @@ func (r *run) notes(read accesslog.Summary) []string {
 	quotas := policytext.Quotas(r.policy)
 	has := func(test func(ratelimit.Quota) bool) bool { return slices.ContainsFunc(quotas, test) }
 	opts := policytext.Options(r.policy)
-	keys, meters := slices.Sorted(maps.Keys(opts.Keys)), slices.Sorted(maps.Keys(opts.Meters))
+	keys := slices.Sorted(maps.Keys(opts.Keys))
+	meters := slices.Sorted(maps.Keys(opts.Meters))
 	var named, unmatched []string
 	for _, entry := range slices.Sorted(maps.Keys(r.policy.Routes)) {
 		if route.Plain(entry) {
@@ -33,6 +33,10 @@ func (r *run) notes(read accesslog.Summary) []string {
 		}
 	}
 
+	proxies, proxied := r.likelyProxies()
+	add(len(proxies) > 0, "%d%% of the requests come from the private %s. If that is a proxy, all its clients are counted "+
+		"as one: give -trusted-proxy, and the place of X-Forwarded-For with -format or -forwarded-field.",
+		100*proxied/r.requests, addresses(proxies))
 	add(true, "A log does not tell plans, metered costs or the durations of handlers.")
 	add(has(func(q ratelimit.Quota) bool { return len(q.Plans) > 0 }),
 		"Plans: users get each quota's own limit, and others the plan anonymous, unless an override gives a plan.")
@@ -47,11 +51,12 @@ func (r *run) notes(read accesslog.Summary) []string {
 
 	add(r.withUser == 0, "No line names a user, so callers are counted by address.")
 	add(r.withoutAddress > 0, "Requests without an IP address, counted by what the log has in its place: %s.", number(r.withoutAddress))
-	add(r.withoutMethod > 0, "Requests without a method, replayed as GET: %s. Name its field with -method-field.", number(r.withoutMethod))
+	add(r.withoutMethod > 0, "Requests without a method, replayed as GET: %s. Give its place with -format or -method-field.", number(r.withoutMethod))
 	add(r.withoutStatus > 0 && has(func(q ratelimit.Quota) bool { return len(q.Statuses) > 0 }),
 		"Requests without a final status, replayed as 200: %s.", number(r.withoutStatus))
 	add(r.logged429 > 0, "Requests logged as 429, replayed like any other: %s. Retries among them raise the demand.", number(r.logged429))
-	add(read.Late > 0, "Lines skipped for being too far out of order: %s. Give each log as a file of its own, or sort the lines.", number(read.Late))
+	add(r.read.IgnoredForwards > 0, "Requests that name a forwarded client, counted by their peer: %s. If that is your proxy, give -trusted-proxy.",
+		number(r.read.IgnoredForwards))
 	for _, q := range r.quotas {
 		if q.demand.zeroBits > 0 {
 			add(true, "Figures marked ~ come from a sample, since the quota had more than %s callers.", number(maxSample))
@@ -59,6 +64,29 @@ func (r *run) notes(read accesslog.Summary) []string {
 		}
 	}
 	return notes
+}
+
+// likelyProxies returns the private addresses that make most of the log, and their
+// requests. That is one address, or the few of a load balancer with several nodes.
+func (r *run) likelyProxies() (proxies []string, requests int64) {
+	const few = 8
+	for address, n := range r.private {
+		if 2*n > r.requests {
+			return []string{address}, n
+		}
+		requests += n
+	}
+	if len(r.private) > few || 2*requests <= r.requests {
+		return nil, 0
+	}
+	return slices.Sorted(maps.Keys(r.private)), requests
+}
+
+func addresses(names []string) string {
+	if len(names) == 1 {
+		return "address " + names[0]
+	}
+	return "addresses " + list(names)
 }
 
 // list joins the first few names.

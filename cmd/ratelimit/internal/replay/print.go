@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -105,11 +106,28 @@ func (q *quotaReport) title() string {
 	default:
 		title += "/" + terminal.Duration(q.window)
 	}
-	if title += " by " + q.By; q.DryRun {
+	title += " by " + q.By
+	if q.DryRun {
 		title += " (dry run)"
 	}
 	if name := cmp.Or(q.Label, q.Name); name != "" {
 		return name + ": " + title
 	}
 	return title
+}
+
+// number writes a count with commas between its thousands.
+func number(n int64) string {
+	text := strconv.FormatInt(n, 10)
+	for i := len(text) - 3; i > 0; i -= 3 {
+		text = text[:i] + "," + text[i:]
+	}
+	return text
+}
+
+func count(n int64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return number(n) + " " + noun
 }

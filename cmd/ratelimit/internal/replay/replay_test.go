@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -16,7 +17,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
 	"github.com/ratelimit/ratelimit/internal/rules"
 	"github.com/ratelimit/ratelimit/policy"
 )
@@ -51,9 +51,9 @@ func execute(ctx context.Context, stdin io.Reader, args ...string) (code int, st
 func replay(t *testing.T, p ratelimit.Policy, log string) *report {
 	r, err := newRun(p, 64)
 	require.NoError(t, err)
-	read, err := r.replay(t.Context(), []accesslog.File{{Reader: strings.NewReader(log)}}, accesslog.Fields{})
-	require.NoError(t, err)
-	return r.report(read, 10)
+	c := &command{logs: []string{"-"}, stdin: strings.NewReader(log)}
+	require.NoError(t, c.replay(t.Context(), r))
+	return r.report(10)
 }
 
 func TestKindsOfQuota(t *testing.T) {
@@ -190,7 +190,7 @@ func TestDemandIsBounded(t *testing.T) {
 func TestCommand(t *testing.T) {
 	policy := writeFile(t, "all_routes: 2/min")
 	newer := writeFile(t, lines("GET /", 200, 2, 3)+"bad \x1b[2J\n")
-	older := lines("GET /", 200, 0, 1) + strings.Repeat(line(1, "::1", `a\x1b`, "GET /", 200), 3)
+	older := lines("GET /", 200, 0, 1) + strings.Repeat(line(1, "2001:db8::1", `a\x1b`, "GET /", 200), 3)
 
 	code, stdout, stderr := execute(t.Context(), strings.NewReader(older), newer, "-policy", policy, "-", newer)
 	require.Equal(t, 0, code, stderr)
@@ -198,7 +198,7 @@ func TestCommand(t *testing.T) {
 	assert.Equal(t, `Replayed 7 requests from 2026-03-01 12:00:00 to 2026-03-01 12:00:03 UTC.
 Refused 3 (42.9%) from 2 callers.
 Skipped 1 line.
-The first unreadable one is LOG:3, where the line is not in Common or Combined format, and is not a JSON object:
+The first unreadable one is LOG:3, where the line is not in Common or Combined format, and is not a JSON object; describe it with -format:
   "bad \x1b[2J"
 
 Refusals by quota:
@@ -238,6 +238,8 @@ func TestFailures(t *testing.T) {
 		{2, "give the policy file", nil},
 		{2, "-nope", []string{"-nope"}},
 		{2, "not 1 to 128", []string{"-policy", policy, "-ipv6-prefix", "129"}},
+		{2, "neither an address nor a network", []string{"-policy", policy, "-trusted-proxy", "10.0.0.0/8,lb"}},
+		{2, "single quotes", []string{"-policy", policy, "-format", ` - [] ""`}},
 		{2, "missing.log", []string{"-policy", policy, "missing.log"}},
 		{2, "cannot read", []string{"-policy", policy, t.TempDir()}},
 		{2, "no line of", []string{"-policy", policy, policy}},
@@ -260,4 +262,72 @@ func TestInterruptEndsAWaitForInput(t *testing.T) {
 	code, stdout, _ := execute(ctx, stdin, "-policy", writeFile(t, "default: 1/s"))
 	assert.Equal(t, exitInterrupted, code)
 	assert.Empty(t, stdout)
+}
+
+func TestAProxyThatMakesMostOfALogIsNamed(t *testing.T) {
+	for want, ips := range map[string][]string{
+		"66% of the requests come from the private address 10.0.0.1.":             {"10.0.0.1", "10.0.0.1", "192.0.2.1"},
+		"66% of the requests come from the private addresses 10.0.0.1, 10.0.0.2.": {"10.0.0.1", "10.0.0.2", "192.0.2.1"},
+		"A log does not tell": {"10.0.0.1", "192.0.2.1", "192.0.2.1"},
+	} {
+		var log string
+		for _, ip := range ips {
+			log += line(0, ip, "-", "GET /", 200)
+		}
+		assert.Contains(t, replay(t, ratelimit.Policy{}, log).Notes[0], want)
+	}
+}
+
+// TestTheManualsFormats takes each server's flags from the page.
+func TestTheManualsFormats(t *testing.T) {
+	const (
+		tail     = `[01/Mar/2026:12:00:00 +0000] "POST /a?b=c HTTP/1.1" 401 5`
+		combined = `CLIENT - - ` + tail + ` "-" "curl/8.5 (x)"`
+	)
+	samples := map[string]string{
+		"nginx, Apache: Common, Combined": combined,
+		"nginx: main":                     `10.0.0.1 - - ` + tail + ` "-" "a \"b\" c" "192.0.2.9, CLIENT"`,
+		"Apache: X-Forwarded-For first":   `192.0.2.9, CLIENT, 10.0.0.2 10.0.0.1 - - ` + tail,
+		"Caddy, Traefik: JSON": `{"ts":1772366400.0,"request":{"remote_ip":"10.0.0.1","client_ip":"10.0.0.1","method":"POST","uri":"/a",` +
+			`"headers":{"X-Forwarded-For":["192.0.2.9","CLIENT"]}},"status":401}` + "\n" +
+			`{"ClientAddr":"10.0.0.1:37","ClientHost":"192.168.1.5, CLIENT","DownstreamStatus":401,"RequestMethod":"POST",` +
+			`"RequestPath":"/a","StartUTC":"2026-03-01T12:00:00Z"}`,
+		"Traefik: text": combined + ` 17 "web@docker" "http://172.17.0.3:80" 2ms`,
+		"AWS ALB": `h2 2026-03-01T12:00:00.000641Z app/lb/50dc CLIENT:2817 10.0.0.1:80 0.000 0.001 0.000 401 401 34 366 ` +
+			`"POST https://example.com:443/a?b=c HTTP/2.0" "curl/8.5" - -`,
+		"CloudFront": "#Version: 1.0\n#Fields: date time\n" +
+			strings.ReplaceAll("2026-03-01 12:00:00 LAX1 392 CLIENT POST d1.cloudfront.net /a 401 - curl/8.5 b=c - Error x", " ", "\t"),
+		"Envoy": `[2026-03-01T12:00:00.000Z] "POST /a HTTP/2" 401 - 154 0 226 100 "192.0.2.9,CLIENT" "curl" "cc21" "example.com" "10.0.2.1:80"`,
+		"HAProxy": `Mar  1 12:00:00 lb haproxy[14389]: CLIENT:3331 [01/Mar/2026:12:00:00.000] in app/s1 10/0/30/69/109 401 2750 ` +
+			`- - ---- 1/1/1/1/0 0/0 {example.com} "POST /a HTTP/1.1"`,
+		"syslog":      "2026-03-01T12:00:00+00:00 10.0.0.5 nginx: " + combined + "\nMar  1 12:00:00 web apache2[7]: " + combined,
+		"Docker, CRI": fmt.Sprintf(`{"log":%q,"stream":"stdout"}`, combined+"\n") + "\n2026-03-01T12:00:09.1Z stdout F " + combined,
+	}
+	page, err := os.ReadFile("../../../../docs/replay.md")
+	require.NoError(t, err)
+	_, table, _ := strings.Cut(string(page), "| Log | Flags |\n|-|-|\n")
+	table, _, _ = strings.Cut(table, "\n\n")
+	rows := strings.Split(table, "\n")
+	require.Len(t, rows, len(samples))
+
+	policy := writeFile(t, `routes: {"POST /a": {rate: 1/min, statuses: [401]}}`)
+	for _, row := range rows {
+		cells := strings.Split(strings.Trim(row, "| "), " | ")
+		args := []string{"-policy", policy, "-json"}
+		for _, flag := range regexp.MustCompile(`(-[a-z-]+) (?:'([^']*)'|([\d./]+))`).FindAllStringSubmatch(cells[1], -1) {
+			args = append(args, flag[1], flag[2]+flag[3])
+		}
+		for client, want := range map[string]string{"203.0.113.7": "203.0.113.7", "2001:db8:1:2::7": "2001:db8:1:2::/64"} {
+			log := strings.ReplaceAll(samples[cells[0]], "CLIENT", client)
+			code, stdout, stderr := execute(t.Context(), strings.NewReader(log), args...)
+			require.Zero(t, code, "%s: %s", row, stderr)
+			var got report
+			require.NoError(t, json.Unmarshal([]byte(stdout), &got))
+			assert.Zero(t, got.Skipped, row)
+			assert.Equal(t, noon, got.To, row)
+			require.Len(t, got.Quotas, 1, row)
+			assert.Equal(t, caller{"ip", want}, got.Quotas[0].PeakDemand.HighestBy, row)
+			assert.Equal(t, got.Requests, got.Quotas[0].PeakDemand.Highest, row)
+		}
+	}
 }

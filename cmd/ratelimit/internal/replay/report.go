@@ -18,7 +18,7 @@ type report struct {
 	Blocked        int64              `json:"blocked"`
 	DryRunRefused  int64              `json:"dry_run_refused"`
 	Skipped        int64              `json:"skipped"`
-	Late           int64              `json:"late"`
+	Late           int64              `json:"late"` // always 0: no line is skipped for its place in a log
 	FirstSkipped   *accesslog.BadLine `json:"first_skipped"`
 	From           time.Time          `json:"from"`
 	To             time.Time          `json:"to"`
@@ -55,12 +55,12 @@ type callerReport struct {
 }
 
 // report describes the run, with the top callers who were most affected.
-func (r *run) report(read accesslog.Summary, top int) *report {
+func (r *run) report(top int) *report {
 	rep := &report{
 		Requests: r.requests, Refused: r.refused, Blocked: r.blocked, DryRunRefused: r.dryRunRefused,
-		Skipped: read.Unreadable + read.Late, Late: read.Late, FirstSkipped: read.FirstUnreadable,
+		Skipped: r.read.Skipped, FirstSkipped: r.read.FirstSkipped,
 		From: instant(r.first), To: instant(r.last),
-		Quotas: []quotaReport{}, Callers: []callerReport{}, Notes: r.notes(read),
+		Quotas: []quotaReport{}, Callers: []callerReport{}, Notes: r.notes(),
 	}
 	for _, q := range slices.SortedFunc(maps.Values(r.quotas), compareQuotas) {
 		rep.Quotas = append(rep.Quotas, q.report())

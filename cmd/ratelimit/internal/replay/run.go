@@ -11,6 +11,9 @@ import (
 	"github.com/ratelimit/ratelimit/store"
 )
 
+// maxPrivate bounds the private addresses whose requests are counted. A proxy is among the first.
+const maxPrivate = 10_000
+
 // run passes requests to a service, and tallies what becomes of them.
 type run struct {
 	policy     ratelimit.Policy // as it was given
@@ -22,6 +25,8 @@ type run struct {
 	quotas  map[store.Key]*quotaTally // by the key of the count, without an owner
 	callers map[caller]*callerTally   // only those who were or would be refused
 	matched map[string]bool           // the entries of Policy.Routes, as they are written
+	private map[string]int64          // requests by private address
+	read    accesslog.Summary
 
 	first, last                               int64
 	requests, refused, blocked, dryRunRefused int64
@@ -55,18 +60,31 @@ func newRun(p ratelimit.Policy, ipv6Prefix int) (*run, error) {
 	r := &run{
 		policy: p, ipv6Prefix: ipv6Prefix, request: newRequest(),
 		quotas: map[store.Key]*quotaTally{}, callers: map[caller]*callerTally{}, matched: map[string]bool{},
+		private: map[string]int64{},
 	}
 	// The question about a policy in dry run is what it would do once that is switched off.
 	p.DryRun = false
 	var err error
-	if r.service, err = newService(p, ipv6Prefix); err != nil {
+	r.service, err = newService(p, ipv6Prefix)
+	if err != nil {
 		return nil, err
 	}
 	r.set, err = rules.Compile(p, rules.Standalone())
 	return r, err
 }
 
-// add tallies one outcome. They must come in order of time.
+// arrive serves and tallies a request. They must come in order of time.
+func (r *run) arrive(request accesslog.Request) error {
+	o := &outcome{request: request, client: newClient(&request, r.ipv6Prefix)}
+	var err error
+	o.decision, err = r.service.serve(&o.request, o.client)
+	if err != nil {
+		return policyError{err}
+	}
+	r.add(o)
+	return nil
+}
+
 func (r *run) add(o *outcome) {
 	req, c, d := &o.request, o.client, &o.decision
 	r.countRequest(req, c)
@@ -105,10 +123,14 @@ func (r *run) add(o *outcome) {
 }
 
 func (r *run) countRequest(req *accesslog.Request, c client) {
-	if r.requests++; r.requests == 1 {
+	r.requests++
+	if r.requests == 1 {
 		r.first = req.UnixMilli
 	}
 	r.last = req.UnixMilli
+	if c.isPrivate && (len(r.private) < maxPrivate || r.private[c.network] > 0) {
+		r.private[c.network]++
+	}
 	r.withUser += oneIf(req.User != "")
 	r.withoutAddress += oneIf(c.isNamed)
 	r.withoutMethod += oneIf(req.Method == "")
