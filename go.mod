@@ -5,7 +5,6 @@ go 1.26.0
 require (
 	github.com/alicebob/miniredis/v2 v2.40.0
 	github.com/dunglas/httpsfv v1.1.2
-	github.com/felixge/httpsnoop v1.1.0
 	github.com/go-chi/chi/v5 v5.2.0
 	github.com/gorilla/mux v1.7.2
 	github.com/redis/go-redis/v9 v9.20.0

@@ -87,7 +87,7 @@ func TestDraft10AndProblemJSONKeepNamesAsText(t *testing.T) {
 		time.Sleep(1500 * time.Millisecond)
 		w := send(h, "GET /")
 
-		assert.Equal(t, []string{encoded + " q=1 w=60", "*:user:0.5s q=1000000000000 w=1"}, items(t, w.Header(), "RateLimit-Policy"))
+		assert.Equal(t, []string{encoded + " q=1 w=60", "*:user:0.5s q=2000000000000 w=1"}, items(t, w.Header(), "RateLimit-Policy"))
 		assert.Equal(t, []string{encoded + " r=0 t=59"}, items(t, w.Header(), "RateLimit"))
 		assert.Equal(t, "59", w.Header().Get("Retry-After"))
 		assert.Empty(t, w.Header().Get("X-RateLimit-Limit"))

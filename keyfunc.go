@@ -1,13 +1,19 @@
 package ratelimit
 
 import (
+	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
+	"net/netip"
 	"path"
 	"reflect"
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
+
+	"github.com/ratelimit/ratelimit/internal/ipaddr"
 )
 
 // KeyFunc reads one fact about a request, such as its user. "" means that the
@@ -86,16 +92,19 @@ func MuxRoute(mux *http.ServeMux) KeyFunc {
 			pattern = found
 			m, _ = h.(*http.ServeMux)
 		}
-		method, rest, hasMethod := strings.Cut(pattern, " ")
-		switch {
-		case pattern == "" || isConnectRedirect(r, pattern):
+		if pattern == "" || isConnectRedirect(r, pattern) {
 			return "", nil
-		case !hasMethod || strings.Contains(method, "/"):
-			return r.Method + " " + pattern, nil
-		case method != r.Method:
-			return r.Method + " " + rest, nil
 		}
-		return pattern, nil
+		// Spaces or tabs follow a method, and a path may hold them too.
+		end := strings.IndexAny(pattern, " \t/")
+		if pattern[end] == '/' {
+			return r.Method + " " + pattern, nil
+		}
+		rest := strings.TrimLeft(pattern[end:], " \t")
+		if pattern[:end] == r.Method && pattern[end:len(pattern)-len(rest)] == " " {
+			return pattern, nil
+		}
+		return r.Method + " " + rest, nil
 	}
 }
 
@@ -103,4 +112,85 @@ func MuxRoute(mux *http.ServeMux) KeyFunc {
 // ServeMux gives for CONNECT only. A client could choose it, and so invent routes.
 func isConnectRedirect(r *http.Request, pattern string) bool {
 	return r.Method == http.MethodConnect && !strings.HasSuffix(r.URL.Path, "/") && pattern == path.Clean("/"+r.URL.Path)+"/"
+}
+
+// BehindProxy is an Options.IP for a service behind proxies that report the
+// client in header: X-Forwarded-For, Forwarded, X-Real-IP, CF-Connecting-IP,
+// CloudFront-Viewer-Address or the like. An address may have a port.
+//
+// The header is read only if the TCP peer is in trusted or is a Unix socket. It
+// is read from the right, and the first address outside trusted is the caller,
+// so nothing that a client prepends matters. An entry that is not an address ends
+// the reading at the proxy that wrote it. If a load balancer appends its own public
+// address, as Google Cloud's does, trusted must include that address.
+//
+// BehindProxy panics on an empty header or an invalid prefix.
+func BehindProxy(header string, trusted ...netip.Prefix) KeyFunc {
+	if header == "" {
+		panic("ratelimit: BehindProxy: the header name is empty")
+	}
+	for i, p := range trusted {
+		if !p.IsValid() {
+			panic(fmt.Sprintf("ratelimit: BehindProxy: prefix %d is invalid", i+1))
+		}
+	}
+	proxies := ipaddr.NewProxies(header, trusted)
+	return func(r *http.Request) (string, error) {
+		if addr := proxies.Client(r); addr.IsValid() {
+			return addr.String(), nil
+		}
+		return "", nil
+	}
+}
+
+// Subnet gives the network of the address that ip reads, as in "203.0.113.0/24" or
+// "2001:db8::/64". Use it in [Join] and Options.Keys, where a bare address would give
+// an IPv6 client a new count for each address of its network. A nil ip reads the TCP
+// peer. An IPv6 address that stands for an IPv4 address, as under NAT64, 6to4 or
+// Teredo, goes by v4Bits.
+//
+// The key is absent if the address is, and text that is no address is an error.
+// Subnet panics unless v4Bits is from 1 to 32 and v6Bits is from 1 to 128.
+func Subnet(ip KeyFunc, v4Bits, v6Bits int) KeyFunc {
+	if v4Bits < 1 || v4Bits > 32 {
+		panic(fmt.Sprintf("ratelimit: Subnet: v4Bits %d is not from 1 to 32", v4Bits))
+	}
+	if v6Bits < 1 || v6Bits > 128 {
+		panic(fmt.Sprintf("ratelimit: Subnet: v6Bits %d is not from 1 to 128", v6Bits))
+	}
+	if ip == nil {
+		ip = tcpPeer
+	}
+	return func(r *http.Request) (string, error) {
+		text, err := ip(r)
+		if text == "" || err != nil {
+			return "", err
+		}
+		addr, ok := ipaddr.Parse(text)
+		if !ok {
+			return "", errors.New("the key given to Subnet is not an IP address")
+		}
+		return ipaddr.Network(addr, v4Bits, v6Bits).String(), nil
+	}
+}
+
+// peerIP is the default Options.IP. Behind a proxy it would count all clients as
+// one, so it warns once if there are signs of that.
+func peerIP(logger func() *slog.Logger) KeyFunc {
+	var warned atomic.Bool
+	return func(r *http.Request) (string, error) {
+		if header := ipaddr.ForwardingHeader(r.Header); header != "" && !warned.Load() && !warned.Swap(true) {
+			logger().Warn("ratelimit: a forwarding header is ignored, so callers behind a proxy share its count; "+
+				"set Options.IP to BehindProxy", "header", header)
+		}
+		return tcpPeer(r)
+	}
+}
+
+// tcpPeer reads the address of the connection's other end. A Unix socket has none.
+func tcpPeer(r *http.Request) (string, error) {
+	if addr, ok := ipaddr.Parse(r.RemoteAddr); ok {
+		return addr.String(), nil
+	}
+	return "", nil
 }

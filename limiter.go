@@ -24,9 +24,8 @@ type Limiter struct {
 	mu    sync.Mutex // held to change rules
 	rules atomic.Pointer[rules.Set]
 
-	mounts         mounts
-	warnedNoStatus atomic.Bool
-	lastLogged     atomic.Int64 // Unix second of the last failure logged
+	silentRoutes routeSet     // whose handlers were logged for writing nothing
+	lastLogged   atomic.Int64 // Unix second of the last failure logged
 }
 
 // Allow decides one call of a job, an RPC or any other function. A refusal is

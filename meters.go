@@ -53,3 +53,17 @@ func (m meter) counts(status int) bool {
 func (m meter) watched() bool {
 	return !slices.ContainsFunc(m.rules, func(r *rules.Rule) bool { return len(r.Statuses) == 0 })
 }
+
+// without returns the meters that others lacks, or nil if there are none. Both may be nil.
+func (ms *meters) without(others *meters) *meters {
+	if ms == nil || others == nil {
+		return ms
+	}
+	for i := range others.list {
+		ms.list = slices.DeleteFunc(ms.list, func(m meter) bool { return m.name == others.list[i].name })
+	}
+	if len(ms.list) == 0 {
+		return nil
+	}
+	return ms
+}

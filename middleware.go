@@ -1,28 +1,36 @@
 package ratelimit
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"net/http"
-	"strings"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
 
+	"github.com/ratelimit/ratelimit/internal/adapt"
+	"github.com/ratelimit/ratelimit/internal/respond"
 	"github.com/ratelimit/ratelimit/internal/route"
+	"github.com/ratelimit/ratelimit/internal/rules"
 )
 
-// Handler enforces the whole policy in front of next. Install it once, after path
-// rewriters and authentication.
+// Handler enforces the whole policy in front of next. Install it after path rewriters
+// and authentication. A client that hangs up is decided as usual.
 //
-// The request and the ResponseWriter reach next untouched unless a quota has a
-// Meter or Statuses, or Options.InContext or FinalHeaders is set. A client that
-// hangs up is decided as usual.
+// A request is charged once. If it reaches a Handler of this Limiter again, in the
+// context of the first, the counts that the first has charged are left out.
+//
+// next gets a copy of the request. Middleware further out still sees its pattern, path
+// values and forms once next has returned. next's ResponseWriter has the standard
+// abilities of the original; for methods of your own, call its Unwrap.
 func (l *Limiter) Handler(next http.Handler) http.Handler {
-	l.mounts.added()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if l.skips(r) {
 			next.ServeHTTP(w, r)
 			return
-		}
-		if l.mounts.enter(w, l.opts.logger) {
-			defer l.mounts.leave()
 		}
 		c := l.newCaller(Call{}, r)
 		o := outcome{private: l.hidesDecisions()}
@@ -30,13 +38,14 @@ func (l *Limiter) Handler(next http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 			return
 		}
-		l.decideAndServe(w, &c, &o, next)
+		l.decideAndServe(w, &c, &o, next, l)
 	})
 }
 
 // Limit returns middleware for one route with a plain name, which the Limiter's
 // other methods then know too. A policy entry of that name replaces the quotas,
-// which may then be none. AllRoutes is left to [Limiter.Handler].
+// which may then be none. AllRoutes is left to [Limiter.Handler]. Unlike Handler,
+// it charges a request each time that it passes.
 //
 // Like [http.ServeMux.Handle], Limit panics on a bad name or quota, or one that the
 // store cannot keep. It also panics if the name was given before with other quotas.
@@ -53,7 +62,7 @@ func (l *Limiter) Limit(name string, quotas ...Quota) func(http.Handler) http.Ha
 			c := l.newCaller(Call{Route: name}, r)
 			o := outcome{private: l.hidesDecisions()}
 			l.prepareCall(r.Context(), &c, &o)
-			l.decideAndServe(w, &c, &o, next)
+			l.decideAndServe(w, &c, &o, next, nil)
 		})
 	}
 }
@@ -66,6 +75,9 @@ func (l *Limiter) Limit(name string, quotas ...Quota) func(http.Handler) http.Ha
 // Check cannot see the response. Pass the Decision to [Limiter.Run], or correct the
 // charge with [Limiter.Refund], [Limiter.Settle] and [Limiter.Release].
 func (l *Limiter) Check(w http.ResponseWriter, r *http.Request, c Call) (Decision, bool) {
+	if rpc, ok := w.(*adapt.RPC); ok {
+		return l.checkRPC(rpc, r, c)
+	}
 	who := l.newCaller(c, r)
 	var o outcome
 	switch {
@@ -77,86 +89,278 @@ func (l *Limiter) Check(w http.ResponseWriter, r *http.Request, c Call) (Decisio
 		l.prepareCall(r.Context(), &who, &o)
 	}
 	l.decide(r.Context(), &who, &o)
-	goOn := l.respond(w, r, &o)
+	report := l.report(&o)
+	goOn := l.answer(w, r, &o, &report)
 	return o.Decision, goOn
 }
 
-// hidesDecisions reports whether the application gets the middleware's Decisions
-// at most through Options.OnLimited.
-func (l *Limiter) hidesDecisions() bool {
-	return l.opts.Observe == nil && !l.opts.InContext && !l.opts.FinalHeaders
+// checkRPC is Check for an adapter that words its own answers.
+func (l *Limiter) checkRPC(rpc *adapt.RPC, r *http.Request, c Call) (Decision, bool) {
+	if rpc.Err != nil {
+		m, _ := l.rules.Load().ForCall(c.Route, c.AllRoutes)
+		return Decision{}, m.Exempt
+	}
+	who := l.newCaller(c, r)
+	var o outcome
+	l.prepareCall(r.Context(), &who, &o)
+	l.decide(r.Context(), &who, &o)
+	if o.err != nil {
+		rpc.Err = o.err
+		l.logFailure(r.Context(), o.err)
+	}
+	return o.Decision, o.Allowed
 }
 
 func (l *Limiter) skips(r *http.Request) bool { return l.opts.Skip != nil && l.opts.Skip(r) }
 
-// prepareRequest finds a request's route and its charges. It reports false if no
-// quota or block applies, so that there is nothing to decide.
+// hidesDecisions reports whether the application gets the middleware's Decisions
+// at most through Options.OnLimited.
+func (l *Limiter) hidesDecisions() bool { return l.opts.Observe == nil && !l.opts.InContext }
+
+// prepareRequest finds a request's route and its charges. It reports false if there
+// is nothing to decide: no block applies, and no quota that is not charged already.
 func (l *Limiter) prepareRequest(c *caller, o *outcome) (limited bool) {
-	if o.err = c.fill(&c.Route, new(bool), "Route", l.opts.Route); o.err != nil {
+	o.err = c.fill(&c.Route, new(bool), "Route", l.opts.Route)
+	if o.err != nil {
 		return true
 	}
-	q := route.Query{Route: c.Route, Request: c.request, Routed: l.opts.Route != nil}
-	m := l.rules.Load().ForRequest(q)
+	ctx := c.request.Context()
+	m := l.rules.Load().ForRequest(route.Query{Route: c.Route, Request: c.request, Routed: l.opts.Route != nil})
 	c.Route = m.Route
-	l.prepare(c.request.Context(), c, &m, o)
-	return len(m.Rules) > 0 || o.Blocked
-}
-
-func (l *Limiter) decideAndServe(w http.ResponseWriter, c *caller, o *outcome, next http.Handler) {
-	l.decide(c.request.Context(), c, o)
-	if l.respond(w, c.request, o) {
-		l.serve(w, c, &o.Decision, next)
+	l.prepare(ctx, c, &m, o)
+	if o.err != nil || o.Blocked {
+		return true
 	}
+	if enclosed := l.skipCharged(ctx, o); enclosed {
+		return len(o.charges) > 0 || o.meters != nil
+	}
+	return len(m.Rules) > 0
 }
 
-// serve runs the handler of an admitted request, and finishes its receipt however
-// the handler ends.
-func (l *Limiter) serve(w http.ResponseWriter, c *caller, d *Decision, next http.Handler) {
-	r, rc := c.request, receiptOf(d)
-	if rc == nil || !rc.beginHandler() && !l.opts.InContext && !l.opts.FinalHeaders {
-		next.ServeHTTP(w, r)
+// skipCharged leaves out the counts and meters that enclosing Handlers of this Limiter
+// have charged, and reports whether there is such a Handler.
+func (l *Limiter) skipCharged(ctx context.Context, o *outcome) (enclosed bool) {
+	for v := visitOf(ctx); v != nil; v = v.enclosing {
+		if v.handlerOf != l || v.ended.Load() {
+			continue
+		}
+		enclosed = true
+		o.charges = slices.DeleteFunc(o.charges, func(ch charge) bool { return v.charges.has(ch.Key) })
+		o.meters = o.meters.without(v.meters)
+	}
+	return enclosed
+}
+
+// decideAndServe is the rest of a request's life. handlerOf is nil under Limit.
+func (l *Limiter) decideAndServe(w http.ResponseWriter, c *caller, o *outcome, next http.Handler, handlerOf *Limiter) {
+	ctx := c.request.Context()
+	l.decide(ctx, c, o)
+	report := l.report(o)
+	if goOn := l.answer(w, c.request, o, &report); !goOn {
 		return
 	}
-	ctx, wk := r.Context(), newWork(d, rc)
-	watch := &watcher{work: wk, w: w, ctx: ctx}
-	if l.opts.FinalHeaders {
-		wk.headers = quotaHeaders(w.Header())
+
+	v := &visit{Context: ctx, enclosing: visitOf(ctx), handlerOf: handlerOf, charges: o.charges, meters: o.meters}
+	v.response.Start(ctx, w, &report, l.opts.FinalHeaders, v.enclosing.watcher())
+	wk := l.beginWork(&o.Decision)
+	if wk != nil {
+		v.Context = wk.context(ctx)
 	}
-	if wk.watched || wk.headers != nil {
-		w = watch.writer()
+	if v.response.HasHeaders() || wk != nil && wk.watched {
+		w = v.response.Writer()
 	}
-	if wk.needsContext() {
-		r = r.WithContext(wk.context(ctx))
-	}
+	v.request = *c.request.WithContext(v)
+
 	returned := false
 	defer func() {
-		if r != c.request {
-			copyBack(c.request, r)
+		v.ended.Store(true)
+		respond.CopyBack(c.request, &v.request)
+		status := v.response.End(returned)
+		if wk != nil {
+			l.warnOfSilence(ctx, wk, status)
+			l.finish(ctx, wk, c.Call, status)
 		}
-		code, assumed := watch.end(returned)
-		if assumed && wk.watched && !wk.hasStatus() && !l.warnedNoStatus.Swap(true) {
-			l.opts.logger().WarnContext(ctx, "ratelimit: the handler of a quota with Statuses wrote nothing, which counts as 200; "+
-				"if the status is written after the middleware has returned, call ratelimit.SetStatus", "route", wk.decision.Route)
-		}
-		l.finish(ctx, wk, c.Call, code)
 	}()
-	next.ServeHTTP(w, r)
+	next.ServeHTTP(w, &v.request)
 	returned = true
 }
 
-// copyBack gives a request what a router and the form parsers have left on its copy,
-// for the logging, tracing and cleanup further out.
-func copyBack(to, from *http.Request) {
-	to.Form, to.PostForm, to.MultipartForm = from.Form, from.PostForm, from.MultipartForm
-	// After a router further out, which sets Pattern or chi's "*", the two requests may
-	// share a map of path values, and a goroutine of the handler may still be reading it.
-	routed := to.Pattern != "" || to.PathValue("*") != ""
-	if to.Pattern = from.Pattern; routed {
-		return
+// beginWork returns nil if the admission leaves the handler nothing to set, read or give back.
+func (l *Limiter) beginWork(d *Decision) *work {
+	rc := receiptOf(d)
+	if rc == nil {
+		return nil
 	}
-	for _, rest := range strings.Split(from.Pattern, "{")[1:] {
-		if end := strings.IndexAny(rest, ".:}$"); end > 0 {
-			to.SetPathValue(rest[:end], from.PathValue(rest[:end]))
+	if unfinished := rc.beginHandler(); !unfinished && !l.opts.InContext {
+		return nil
+	}
+	return newWork(d, rc)
+}
+
+// visit is an admitted request's way through one Handler or Limit. It is also the
+// context of the request that is passed on, so that all this takes one allocation.
+type visit struct {
+	context.Context
+	enclosing *visit
+	handlerOf *Limiter // nil under Limit
+	charges   charges  // only their keys are read, which never change
+	meters    *meters
+	ended     atomic.Bool
+
+	request  http.Request
+	response respond.Watcher
+}
+
+type visitKey struct{}
+
+func (v *visit) Value(key any) any {
+	if key == (visitKey{}) {
+		return v
+	}
+	return v.Context.Value(key)
+}
+
+func visitOf(ctx context.Context) *visit {
+	v, _ := ctx.Value(visitKey{}).(*visit)
+	return v
+}
+
+func (v *visit) watcher() *respond.Watcher {
+	if v == nil {
+		return nil
+	}
+	return &v.response
+}
+
+// report says what the headers are to show of a decision.
+func (l *Limiter) report(o *outcome) respond.Report {
+	if o.err != nil || o.binding == nil || o.Binding.Limit == Unlimited {
+		return respond.Report{}
+	}
+	now := l.clock.Now()
+	r := respond.Report{
+		Now:        now,
+		Binding:    o.binding.describe(now),
+		Refused:    !o.Allowed,
+		RetryAfter: o.RetryAfter,
+		X:          l.opts.Headers&HeadersX != 0,
+	}
+	if l.opts.Headers&HeadersDraft10 == 0 {
+		return r
+	}
+	for i := range o.charges {
+		ch := &o.charges[i]
+		q := ch.describe(now)
+		if ch.reportOnly || !ch.known() || q.Limit == Unlimited {
+			continue
+		}
+		q.Name = ch.rule.Title(ch.route)
+		r.Policy = append(r.Policy, q)
+		if ch == o.binding {
+			r.Binding = q
 		}
 	}
+	return r
+}
+
+// describe returns what the headers can say of a charge's quota.
+func (ch *charge) describe(now time.Time) respond.Quota {
+	u := ch.usage()
+	q := respond.Quota{Limit: u.Limit, Remaining: u.Remaining, Cost: ch.Cost, Window: u.Window, InFlight: u.InFlight, Soft: u.Soft}
+	if u.InFlight || u.Period == Lifetime {
+		return q
+	}
+	q.Reset = now.Add(u.ResetAfter)
+	if u.Period == 0 {
+		return q
+	}
+	start, end := ch.Key.Kind.Period(ch.Anchor, now)
+	q.Window = end.Sub(start)
+	// The store's answer takes a moment to arrive, which must not move a period's end into the next second.
+	if q.Reset.Sub(end).Abs() < time.Second && !u.Banned {
+		q.Reset = end
+	}
+	return q
+}
+
+// answer sets the headers, and writes the response unless the request may go on.
+func (l *Limiter) answer(w http.ResponseWriter, r *http.Request, o *outcome, report *respond.Report) (goOn bool) {
+	if o.err != nil {
+		l.fail(w, r, o.err)
+		return false
+	}
+	respond.Describe(w.Header(), report, visitOf(r.Context()).watcher())
+	if o.Allowed {
+		return true
+	}
+	respond.Refuse(w.Header(), o.RetryAfter)
+	if l.opts.OnLimited != nil {
+		l.opts.OnLimited(w, r, o.Decision)
+	} else {
+		respond.Plain(w, http.StatusTooManyRequests)
+	}
+	return false
+}
+
+// fail answers a request that could not be decided.
+func (l *Limiter) fail(w http.ResponseWriter, r *http.Request, err error) {
+	status := http.StatusInternalServerError
+	wait := time.Duration(-1)
+	if errors.Is(err, ErrUnavailable) {
+		status = http.StatusServiceUnavailable
+		wait = time.Second
+	}
+	respond.Refuse(w.Header(), wait)
+	if l.opts.OnError != nil {
+		l.opts.OnError(w, r, err)
+		return
+	}
+	l.logFailure(r.Context(), err)
+	respond.Plain(w, status)
+}
+
+// ProblemJSON is a ready Options.OnLimited. It answers 429 with an RFC 9457
+// problem of the type quota-exceeded, which lists the quotas that refused.
+func ProblemJSON(w http.ResponseWriter, _ *http.Request, d Decision) {
+	var names, violated []string
+	taken := func(name string) bool { return slices.Contains(names, name) }
+	for _, u := range d.Quotas {
+		if u.DryRun || u.Soft {
+			continue
+		}
+		title := cmp.Or(u.Label, u.Name, rules.Title(u.Route, u.By, u.Window, u.Period))
+		name := respond.Distinct(title, taken)
+		names = append(names, name)
+		if u.Exceeded {
+			violated = append(violated, name)
+		}
+	}
+	respond.Problem(w, violated, d.RetryAfter, d.Blocked)
+}
+
+// warnOfSilence logs that a quota with Statuses has gone by an assumed 200. That is
+// right for net/http, and wrong under a framework that writes errors later.
+func (l *Limiter) warnOfSilence(ctx context.Context, wk *work, status respond.Status) {
+	if !status.Assumed || !wk.watched || wk.hasStatus() || !l.silentRoutes.add(wk.decision.Route) {
+		return
+	}
+	l.opts.logger().WarnContext(ctx, "ratelimit: the handler of a quota with Statuses wrote nothing, which counts as 200; "+
+		"if the status is written after the middleware has returned, call ratelimit.SetStatus", "route", wk.decision.Route)
+}
+
+// routeSet holds up to 100 routes. It is safe for concurrent use.
+type routeSet struct {
+	mu     sync.Mutex
+	routes []string
+}
+
+// add reports whether the route is new, and there was room for it.
+func (s *routeSet) add(name string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.routes) == 100 || slices.Contains(s.routes, name) {
+		return false
+	}
+	s.routes = append(s.routes, name)
+	return true
 }

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"runtime"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -152,12 +154,145 @@ func TestSkippedPreflightsCostNothing(t *testing.T) {
 	}
 }
 
-func TestRequestAndWriterAreUntouched(t *testing.T) {
-	w, r, reached := httptest.NewRecorder(), request("GET /"), false
-	newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: hourly(1)}).Handler(http.HandlerFunc(func(gotW http.ResponseWriter, gotR *http.Request) {
-		reached = assert.Same(t, w, gotW) && assert.Same(t, r, gotR)
-	})).ServeHTTP(w, r)
-	assert.True(t, reached)
+func TestHandlerChargesARequestOnce(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		var settled, observed int
+		opts := metering
+		opts.OnSettled = func(context.Context, ratelimit.Settlement) { settled++ }
+		opts.Observe = observer(func(ratelimit.Event) { observed++ })
+		l := newLimiter(t, s, ratelimit.Policy{
+			AllRoutes: quotas{per(9, time.Hour), tokens, {Limit: 1, InFlight: true}},
+			Routes:    routes{"/new": hourly(5)},
+		}, opts)
+		var again http.Handler
+		again = l.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/old" {
+				again.ServeHTTP(w, request("GET /new", "User", "ann").WithContext(r.Context()))
+			}
+		}))
+
+		assert.Equal(t, 200, send(l.Handler(l.Handler(ok)), "GET /", "User", "ann").Code)
+		assert.Equal(t, 200, send(l.Handler(http.TimeoutHandler(l.Handler(ok), time.Minute, "")), "GET /", "User", "ann").Code)
+		assert.Equal(t, 2, observed)
+		assert.Equal(t, "4", send(again, "GET /old", "User", "ann").Header().Get("X-RateLimit-Remaining"))
+		assert.Equal(t, map[string]int64{"*": 3, "tokens": 3, "/new": 1}, used(t, l, ann))
+		assert.Equal(t, 3, settled)
+	})
+}
+
+func TestWhatChargesAgainInsideHandler(t *testing.T) {
+	shared := ratelimit.Quota{Limit: 99, Window: time.Hour, Name: "api"}
+	s := memstore.New(nil)
+	l := newLimiter(t, s, ratelimit.Policy{Default: quotas{shared}})
+	other := newLimiter(t, s, ratelimit.Policy{Default: quotas{shared}})
+	limit := l.Limit("inner", shared)
+	var kept *http.Request
+	checking := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		l.Check(w, r, ratelimit.Call{Route: "inner"})
+		kept = r
+	})
+	send(limit(l.Handler(other.Handler(limit(checking)))), "GET /", "User", "ann")
+	assert.EqualValues(t, 5, used(t, l, ann)["api"])
+
+	l.Handler(ok).ServeHTTP(httptest.NewRecorder(), kept)
+	assert.EqualValues(t, 6, used(t, l, ann)["api"], "a Handler that has ended encloses nothing")
+}
+
+func TestMiddlewareFurtherOutSeesWhatANestedRouterFound(t *testing.T) {
+	l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: hourly(9)})
+	inner := http.NewServeMux()
+	inner.HandleFunc("/v1/items/{id}", func(_ http.ResponseWriter, r *http.Request) { r.FormValue("q") })
+	outer := http.NewServeMux()
+	outer.Handle("/v1/", l.Handler(inner))
+	for _, h := range []http.Handler{l.Handler(inner), outer} {
+		r := request("GET /v1/items/7?q=x")
+		h.ServeHTTP(httptest.NewRecorder(), r)
+		assert.Equal(t, []string{"/v1/items/{id}", "7", "x"}, []string{r.Pattern, r.PathValue("id"), r.Form.Get("q")})
+		assert.Equal(t, context.Background(), r.Context())
+	}
+}
+
+func TestBlanksInAMuxPatternEscapeNoEntry(t *testing.T) {
+	for _, pattern := range []string{"GET\texample.com/x", "GET \t example.com/x", "GET  example.com/x", " example.com/x"} {
+		mux := http.NewServeMux()
+		mux.Handle(pattern, ok)
+		l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Routes: routes{"GET example.com/x": hourly(1)}},
+			ratelimit.Options{Route: ratelimit.MuxRoute(mux)})
+		assert.Equal(t, []int{200, 429, 429}, codes(l.Handler(mux), "GET /x", "GET /x", "HEAD /x"), "%q", pattern)
+	}
+}
+
+func TestAResponseThatTimeoutHandlerDiscardsIsNotBilled(t *testing.T) {
+	type opaque struct{ http.ResponseWriter }
+	late := func(w http.ResponseWriter, _ *http.Request) {
+		time.Sleep(2 * time.Second)
+		w.WriteHeader(http.StatusOK)
+	}
+	for name, test := range map[string]struct {
+		handler http.HandlerFunc
+		hidden  bool
+		billed  int64
+	}{
+		"in time":             {handler: answering(200), billed: 1},
+		"late":                {handler: late},
+		"late, and a wrapper": {handler: late, hidden: true},
+		"at the deadline": {handler: func(w http.ResponseWriter, r *http.Request) {
+			<-r.Context().Done()
+			fmt.Fprint(w, "done")
+		}},
+		"begun in time": {handler: func(w http.ResponseWriter, _ *http.Request) {
+			fmt.Fprint(w, "begun")
+			time.Sleep(2 * time.Second)
+		}},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: quotas{{Limit: 9, Window: time.Hour, Name: "api", Statuses: []string{"2xx"}}}})
+			send(http.TimeoutHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if test.hidden {
+					w = opaque{w}
+				}
+				l.Handler(test.handler).ServeHTTP(w, r)
+			}), time.Second, ""), "GET /", "User", "ann")
+			time.Sleep(3 * time.Second)
+			assert.Equal(t, test.billed, used(t, l, ann)["api"], name)
+		})
+	}
+}
+
+func TestAGatewaySendsTheTighterHeadersOnce(t *testing.T) {
+	proxy := proxyTo(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Hints") != "" {
+			w.WriteHeader(http.StatusEarlyHints)
+		}
+		_, _ = io.Copy(io.Discard, r.Body) // sends 100 Continue if that is expected
+		if left := r.Header.Get("Left"); left != "" {
+			w.Header().Set("X-RateLimit-Limit", "5000")
+			w.Header().Set("X-RateLimit-Remaining", left)
+			w.Header().Set("RateLimit-Policy", `"up";q=5000;w=60`)
+			w.Header().Set("RateLimit", `"up";r=`+left)
+		}
+	})
+	l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: hourly(99)}, ratelimit.Options{Headers: ratelimit.HeadersX | ratelimit.HeadersDraft10})
+	s := serveOver(t, false, l.Handler(proxy))
+	for _, extra := range [][]string{nil, {"Expect", "100-continue"}, {"Hints", "yes"}} {
+		for left, limit := range map[string]string{"": "99", "4000": "99", "soon": "99", "3": "5000"} {
+			_, h, err := s.get(t.Context(), append(extra, "Left", left)...)
+			require.NoError(t, err)
+			assert.Equal(t, []string{limit}, h.Values("X-RateLimit-Limit"), "%v %s", extra, left)
+			assert.Len(t, h.Values("X-RateLimit-Remaining"), 1)
+			assert.Equal(t, limit == "99", len(h.Values("X-RateLimit-Reset")) == 1)
+			assert.Contains(t, items(t, h, "RateLimit-Policy")[0], " q="+limit+" ")
+			assert.Equal(t, limit == "5000", items(t, h, "RateLimit")[0] == "up r=3")
+		}
+	}
+}
+
+func TestABlockUntil9999HasALongRetryAfter(t *testing.T) {
+	block := ratelimit.Override{Key: "ann", Block: true, Until: date(t, "9999-12-31T00:00:00Z")}
+	l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Overrides: []ratelimit.Override{block}}, ratelimit.Options{OnLimited: ratelimit.ProblemJSON})
+	w := send(l.Handler(ok), "GET /", "User", "ann")
+	assert.Equal(t, "2147483647", w.Header().Get("Retry-After"))
+	assert.Contains(t, w.Body.String(), "2147483647 s")
 }
 
 func TestClientThatHangsUpIsDecidedAsUsual(t *testing.T) {

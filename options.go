@@ -75,8 +75,8 @@ type Options struct {
 	OnSettled func(context.Context, Settlement)
 	// InContext puts the Decision in the handler's context, for [FromContext].
 	InContext bool
-	// FinalHeaders is for reverse proxies. It sets the headers again as the final
-	// status is written, in place of an upstream's. It wraps the ResponseWriter.
+	// FinalHeaders makes the limiter's headers replace those that the handler or a
+	// gateway's upstream sends. Without it, those of the tighter quota are sent.
 	FinalHeaders bool
 	// Instances is how many instances share the limits. From 1, an instance under
 	// OutageLocal starts from the usage that it last saw, admits its share of what

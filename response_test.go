@@ -117,11 +117,6 @@ func TestHangingUpEarnsNoRefund(t *testing.T) {
 	})
 }
 
-// unwrapping is a middleware's writer that leaves all optional methods to the one it wraps.
-type unwrapping struct{ http.ResponseWriter }
-
-func (u unwrapping) Unwrap() http.ResponseWriter { return u.ResponseWriter }
-
 // countedAs returns which of some statuses the handler's request was counted as:
 // all of them if it had none.
 func countedAs(t *testing.T, serve func(limited func(http.Handler) http.Handler)) []string {
@@ -157,6 +152,8 @@ func TestTheStatusThatCounts(t *testing.T) {
 		"set, and a hang-up":       {func(x exchange) { x.hangUp(); ratelimit.SetStatus(x.ctx, 500) }, []string{"500"}},
 		"set, and a panic":         {func(x exchange) { ratelimit.SetStatus(x.ctx, 401); panic("boom") }, []string{"401"}},
 		"set twice":                {func(x exchange) { ratelimit.SetStatus(x.ctx, 500); ratelimit.SetStatus(x.ctx, 401) }, []string{"401"}},
+		"unknown":                  {func(x exchange) { ratelimit.SetNoStatus(x.ctx) }, noStatus},
+		"set, and unknown":         {func(x exchange) { ratelimit.SetStatus(x.ctx, 401); ratelimit.SetNoStatus(x.ctx) }, []string{"401"}},
 		"set to no status":         {func(x exchange) { ratelimit.SetStatus(x.ctx, 4010); ratelimit.SetStatus(x.ctx, -1) }, []string{"200"}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
@@ -190,13 +187,16 @@ func TestTheStatusThatCountsIsTheOneSent(t *testing.T) {
 		"a flush":        func(w http.ResponseWriter) { _ = http.NewResponseController(w).Flush() },
 		"early hints":    func(w http.ResponseWriter) { w.WriteHeader(http.StatusEarlyHints) },
 	} {
-		for _, mode := range []string{"HTTP/1.1", "HTTP/2", "behind a wrapper"} {
+		for _, mode := range []string{"HTTP/1.1", "HTTP/2", "behind a wrapper", "behind one that pushes"} {
 			var sent int
 			got := countedAs(t, func(limited func(http.Handler) http.Handler) {
 				h := limited(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { first(w); w.WriteHeader(http.StatusUnauthorized) }))
 				sent, _, _ = serveOver(t, mode == "HTTP/2", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-					if mode == "behind a wrapper" {
-						w = unwrapping{w}
+					switch mode {
+					case "behind a wrapper":
+						w = unwrapOnly{w}
+					case "behind one that pushes":
+						w = unwrapAndPush{unwrapOnly{w}}
 					}
 					h.ServeHTTP(w, r)
 				})).get(t.Context())
@@ -264,20 +264,6 @@ func TestEstimatesOutOfRange(t *testing.T) {
 			assert.Equal(t, want == 200, used(t, l, ann)[""] == 14)
 		})
 	}
-}
-
-func TestHandlerMountedTwiceIsWarnedOfOnce(t *testing.T) {
-	var log logbook
-	p, opts := ratelimit.Policy{Default: hourly(99)}, ratelimit.Options{Logger: log.logger()}
-	l, other := newLimiter(t, memstore.New(nil), p, opts), newLimiter(t, memstore.New(nil), p, opts)
-	apart := []http.Handler{l.Handler(other.Handler(l.Limit("inner", per(99, time.Hour))(ok))), l.Handler(ok)}
-	assert.Equal(t, 40, passing(8, 40, func(i int) bool { return send(apart[i%2], "GET /").Code == 200 }))
-	assert.Empty(t, log.String())
-
-	twice := l.Handler(http.StripPrefix("/v1", l.Handler(ok)))
-	codes(twice, "GET /v1/a", "GET /v1/b")
-	assert.Equal(t, 1, log.lines())
-	assert.Contains(t, log.String(), "mounted twice")
 }
 
 func TestRefusalsAreNotCacheable(t *testing.T) {
@@ -370,7 +356,7 @@ func TestDraftFields(t *testing.T) {
 		assert.Equal(t, [2]string{`"api";q=9;w=3600, "api#2";q=1;w=60`, `"api#2";r=0;t=60`}, fields(h, "GET /same"))
 		assert.Contains(t, send(h, "GET /same").Body.String(), `"violated-policies":["api#2"]`)
 		assert.Equal(t, [2]string{
-			`"tokens";q=1000;qu="tokens";w=3600, "points";q=50;qu="units";w=3600, ` +
+			`"tokens";q=1000;w=3600, "points";q=10;w=3600, ` +
 				`"/kinds:user:in-flight";q=2;qu="concurrent-requests", "/kinds:user:month";q=70;w=2678400`,
 			`"/kinds:user:in-flight";r=1`,
 		}, fields(h, "GET /kinds"))
@@ -428,35 +414,9 @@ func TestAFlushPastAWrapperBeginsTheResponse(t *testing.T) {
 	})
 }
 
-type (
-	unwrapAndFlush struct{ unwrapOnly }
-	unwrapAndPush  struct{ unwrapOnly }
-)
+type unwrapAndPush struct{ unwrapOnly }
 
-func (unwrapAndFlush) Flush()                              {}
 func (unwrapAndPush) Push(string, *http.PushOptions) error { return nil }
-
-func TestAWatchedHandlerFlushesAndPushesOnlyIfTheWriterDoes(t *testing.T) {
-	abilities := func(w http.ResponseWriter) [2]bool {
-		_, flushes := w.(http.Flusher)
-		_, pushes := w.(http.Pusher)
-		return [2]bool{flushes, pushes}
-	}
-	eachProtocol(t, func(t *testing.T, http2 bool) {
-		l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: quotas{{Limit: 9, Window: time.Hour, Statuses: []string{"401"}}}})
-		s := serveOver(t, http2, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			plain := unwrapOnly{w}
-			for _, outer := range []http.ResponseWriter{plain, unwrapAndFlush{plain}, unwrapAndPush{plain}} {
-				l.Handler(http.HandlerFunc(func(inner http.ResponseWriter, _ *http.Request) {
-					assert.Equal(t, abilities(outer), abilities(inner), "%T", outer)
-				})).ServeHTTP(outer, r)
-			}
-		}))
-		status, _, err := s.get(t.Context())
-		require.NoError(t, err)
-		assert.Equal(t, http.StatusOK, status)
-	})
-}
 
 func TestFinalHeadersOfARefusalBehindATimeoutHandler(t *testing.T) {
 	l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: hourly(99)}, ratelimit.Options{FinalHeaders: true})

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"net/http"
+
+	"github.com/ratelimit/ratelimit/internal/respond"
 )
 
 // Run does for any function what the middleware does for a handler. While work
@@ -33,7 +35,7 @@ func (l *Limiter) Run(ctx context.Context, d Decision, work func(context.Context
 	}
 	wk, status := newWork(&d, rc), noStatus
 	wk.byRun = true
-	defer func() { l.finish(ctx, wk, Call{Route: d.Route}, status) }()
+	defer func() { l.finish(ctx, wk, Call{Route: d.Route}, respond.Status{Code: status}) }()
 
 	err := work(wk.context(ctx))
 	if err == nil {
@@ -49,14 +51,14 @@ func statusOf(err error) int {
 		error
 		RateLimitStatus() int
 	}
-	if e, ok := errors.AsType[statusError](err); ok && finalStatus(e.RateLimitStatus()) {
+	if e, ok := errors.AsType[statusError](err); ok && respond.Final(e.RateLimitStatus()) {
 		return e.RateLimitStatus()
 	}
 	return http.StatusInternalServerError
 }
 
 // finish ends work, and reports a failure to correct its charge.
-func (l *Limiter) finish(ctx context.Context, wk *work, call Call, status int) {
+func (l *Limiter) finish(ctx context.Context, wk *work, call Call, status respond.Status) {
 	c := l.newCaller(call, nil)
 	err := wk.finish(ctx, status)
 	if err == nil {

@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/go-chi/chi/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -194,14 +193,16 @@ func TestMiddlewareFurtherOutSeesTheFormAndPathValues(t *testing.T) {
 		[]string{r.FormValue("user"), r.PostFormValue("user"), r.PathValue("tenant"), r.PathValue("rest")})
 }
 
+// A goroutine of the handler may still be reading them.
 func TestThePathValuesOfARouterFurtherOutAreNotWrittenTo(t *testing.T) {
-	l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: quotas{{Limit: 5, Window: time.Hour, Statuses: []string{"401"}}}})
+	l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: hourly(9)})
 	inner := http.NewServeMux()
-	inner.HandleFunc("/{org}/items/{tenant}", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusAccepted) })
-	outer := chi.NewRouter()
-	outer.Mount("/{tenant}", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		l.Handler(inner).ServeHTTP(w, r)
-		assert.Equal(t, []string{"acme", ""}, []string{r.PathValue("tenant"), r.PathValue("org")})
-	}))
-	assert.Equal(t, http.StatusAccepted, send(outer, "GET /acme/items/7").Code)
+	inner.Handle("/acme/{id}", ok)
+	r := request("GET /acme/7")
+	r.Pattern = "/{org}/*"
+	r.SetPathValue("org", "acme")
+	sharing := r.WithContext(t.Context())
+	l.Handler(inner).ServeHTTP(httptest.NewRecorder(), r)
+	assert.Equal(t, []string{"acme", "7"}, []string{r.PathValue("org"), r.PathValue("id")})
+	assert.Empty(t, sharing.PathValue("id"))
 }

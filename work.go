@@ -4,10 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/respond"
 )
 
 // SetCost gives the real cost of a request to a meter, from the context of a
@@ -44,14 +45,29 @@ func SetCost(ctx context.Context, meter string, cost int64) {
 //
 // Without SetStatus the status is the first of these that applies:
 //
-//  1. a final status written before the client hung up, where a hijack is 101;
-//  2. none, so that the charge stays, if the client hung up or the handler panicked;
-//  3. 503, if nothing was written and the request's context has passed its deadline;
-//  4. 200.
+//  1. 503, if an [http.TimeoutHandler] further out has discarded what was written;
+//  2. a final status written before the client hung up, where a hijack is 101;
+//  3. none, so that the charge stays, if the client hung up or the handler panicked;
+//  4. 503, if nothing was written and the request's context has passed its deadline;
+//  5. 200.
 func SetStatus(ctx context.Context, code int) {
-	for wk := workOf(ctx); wk != nil && finalStatus(code) && code <= 599; wk = wk.outer {
+	for wk := workOf(ctx); wk != nil && respond.Final(code) && code <= 599; wk = wk.outer {
 		wk.mu.Lock()
 		wk.given = code
+		wk.mu.Unlock()
+		if wk.byRun {
+			break
+		}
+	}
+}
+
+// SetNoStatus says that the status cannot be known, so that the charge stays. It is for
+// the adapter of a framework that answers an error after the middleware has returned.
+// It reaches as far as [SetStatus], and a status given to that still counts.
+func SetNoStatus(ctx context.Context) {
+	for wk := workOf(ctx); wk != nil; wk = wk.outer {
+		wk.mu.Lock()
+		wk.unknown = true
 		wk.mu.Unlock()
 		if wk.byRun {
 			break
@@ -68,11 +84,6 @@ func FromContext(ctx context.Context) (Decision, bool) {
 		}
 	}
 	return Decision{}, false
-}
-
-// finalStatus reports whether a status is the response's own, not an informational one before it.
-func finalStatus(code int) bool {
-	return code >= http.StatusOK || code == http.StatusSwitchingProtocols
 }
 
 // ended is like checking ctx.Err. But work that passes ctx's deadline on to a socket
@@ -96,8 +107,8 @@ type work struct {
 
 	mu      sync.Mutex
 	costs   map[string]givenCost
-	given   int         // by SetStatus
-	headers http.Header // to set again under Options.FinalHeaders
+	given   int  // by SetStatus
+	unknown bool // by SetNoStatus
 }
 
 // givenCost is a cost from SetCost.
@@ -122,11 +133,6 @@ func newWork(d *Decision, rc *receipt) *work {
 	return wk
 }
 
-// needsContext reports whether the work has anything to set or to read in its context.
-func (wk *work) needsContext() bool {
-	return wk.metered || wk.watched || wk.receipt.opts.InContext || wk.headers != nil
-}
-
 // context returns the context to run the work in.
 func (wk *work) context(ctx context.Context) context.Context {
 	wk.outer = workOf(ctx)
@@ -141,18 +147,25 @@ func (wk *work) setCost(meter string, cost givenCost) {
 	}
 }
 
-// hasStatus reports whether SetStatus was called.
+// hasStatus reports whether SetStatus or SetNoStatus was called.
 func (wk *work) hasStatus() bool {
 	wk.mu.Lock()
 	defer wk.mu.Unlock()
-	return wk.given != 0
+	return wk.given != 0 || wk.unknown
 }
 
 // finish is the one step that ends all work, however that has ended. It gives the
 // slots back, settles the costs that were set, and applies the status.
-func (wk *work) finish(ctx context.Context, status int) error {
+func (wk *work) finish(ctx context.Context, seen respond.Status) error {
 	wk.mu.Lock()
-	costs, status := wk.costs, cmp.Or(wk.given, status)
+	switch {
+	case wk.given != 0:
+		seen = respond.Status{Code: wk.given}
+	case wk.unknown:
+		seen = respond.Status{}
+	}
+	status := seen.Code
+	costs := wk.costs
 	wk.costs = nil
 	wk.mu.Unlock()
 
