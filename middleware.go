@@ -177,8 +177,7 @@ func (l *Limiter) decideAndServe(w http.ResponseWriter, c *caller, o *outcome, n
 		respond.CopyBack(c.request, &v.request)
 		status := v.response.End(returned)
 		if wk != nil {
-			l.warnOfSilence(ctx, wk, status)
-			l.finish(ctx, wk, c.Call, status)
+			l.endHandler(ctx, wk, c.Call, &v.response, status)
 		}
 	}()
 	next.ServeHTTP(w, &v.request)
@@ -195,6 +194,19 @@ func (l *Limiter) beginWork(d *Decision) *work {
 		return nil
 	}
 	return newWork(d, rc)
+}
+
+// endHandler finishes a handler's work. If its error is yet to be answered by a
+// framework, and the status matters, the work ends with that answer.
+func (l *Limiter) endHandler(ctx context.Context, wk *work, call Call, response *respond.Watcher, status respond.Status) {
+	if wk.watched && !wk.hasStatus() && response.Unanswered() {
+		finishLate := func(code int) { l.finish(ctx, wk, call, respond.Status{Code: code}) }
+		if adapt.Await(ctx, finishLate) {
+			return
+		}
+	}
+	l.warnOfSilence(ctx, wk, status)
+	l.finish(ctx, wk, call, status)
 }
 
 // visit is an admitted request's way through one Handler or Limit. It is also the

@@ -137,18 +137,36 @@ func pastDeadline(ctx context.Context) bool {
 	return ok && !time.Now().Before(deadline)
 }
 
+// Unanswered reports whether a status that is written from now on is the one that the client gets.
+func (wa *Watcher) Unanswered() bool { return !wa.begun.Load() && !wa.hungUp() && !wa.timedOut() }
+
+// timedOut reports whether the writer is that of an [http.TimeoutHandler] whose time is
+// up. That writer fails only from a moment later, so its type is the surer sign.
+func (wa *Watcher) timedOut() bool {
+	if !errors.Is(wa.ctx.Err(), context.DeadlineExceeded) {
+		return false
+	}
+	for w := range writers(wa.w) {
+		if reflect.TypeOf(w).String() == "*http.timeoutWriter" {
+			return true
+		}
+	}
+	return false
+}
+
 // discarded reports whether an [http.TimeoutHandler] further out has answered 503 in
 // place of what the handler wrote. A deadline alone discards nothing.
 func (wa *Watcher) discarded() bool {
 	if !errors.Is(wa.ctx.Err(), context.DeadlineExceeded) || wa.hijacked.Load() {
 		return false
 	}
-	// Its writer fails only from a moment after the deadline, so its type is the surer sign.
-	for w := range writers(wa.w) {
-		if reflect.TypeOf(w).String() == "*http.timeoutWriter" {
-			return true
-		}
+	if wa.timedOut() {
+		return true
 	}
-	_, err := wa.w.Write(nil)
+	// gin only notes a status until the first write, so a write would commit it.
+	if w, ok := wa.w.(interface{ Written() bool }); ok && !w.Written() {
+		return false
+	}
+	_, err := wa.w.Write(nil) // for a TimeoutHandler behind a wrapper without Unwrap
 	return errors.Is(err, http.ErrHandlerTimeout)
 }

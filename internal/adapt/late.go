@@ -1,0 +1,71 @@
+package adapt
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// lateWait is how long a status is waited for. Middleware further out may swallow an
+// error and write nothing, and no framework tells of a request's end.
+const lateWait = time.Second
+
+// Late carries a status that a framework writes after the limiter's middleware has
+// returned, as the answer to a handler's error. It is safe for concurrent use.
+type Late struct {
+	mu       sync.Mutex
+	expected bool
+	waiters  []func(status int)
+	timer    *time.Timer
+}
+
+type lateKey struct{}
+
+// Expect says that the handler has returned without the answer that is yet to be written.
+func (l *Late) Expect() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.expected = true
+}
+
+// Await reports whether the request's adapter expects a late status. If so, finish is
+// called once: with that status, or with 0 if none comes in time.
+func Await(ctx context.Context, finish func(status int)) bool {
+	l, ok := ctx.Value(lateKey{}).(*Late)
+	if !ok {
+		return false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.expected {
+		return false
+	}
+	l.waiters = append(l.waiters, finish)
+	if l.timer == nil {
+		l.timer = time.AfterFunc(lateWait, func() { l.Answer(0) })
+	}
+	return true
+}
+
+// Awaited reports whether a limiter waits for the status.
+func (l *Late) Awaited() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.waiters) > 0
+}
+
+// Answer gives the status to those who wait. Only the first call counts.
+func (l *Late) Answer(status int) {
+	l.mu.Lock()
+	waiters := l.waiters
+	l.waiters = nil
+	l.expected = false
+	if l.timer != nil {
+		l.timer.Stop()
+	}
+	l.mu.Unlock()
+
+	for _, finish := range waiters {
+		finish(status)
+	}
+}
