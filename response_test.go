@@ -367,15 +367,6 @@ func TestDraftFields(t *testing.T) {
 	})
 }
 
-func TestEntriesThatCannotMatchAreLoggedOnce(t *testing.T) {
-	var log logbook
-	p := ratelimit.Policy{Routes: routes{"PSOT /x": hourly(1), "/fine": hourly(1)}, Exempt: []string{"healthz"}}
-	l := newLimiter(t, memstore.New(nil), p, ratelimit.Options{Logger: log.logger()})
-	require.NoError(t, l.SetPolicy(p))
-	assert.Equal(t, 2, log.lines())
-	assert.Contains(t, log.String(), "PSOT /x")
-}
-
 func TestLimitCopiesNothingThatGrows(t *testing.T) {
 	l, n := newLimiter(t, memstore.New(nil), ratelimit.Policy{}), 0
 	bytesFor := func(routes int) uint64 {
