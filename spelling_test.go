@@ -287,7 +287,7 @@ func TestDryRunsFollowOtherSpellingsAndChangeNothing(t *testing.T) {
 func TestRegisteredMethodsHaveCountsOfTheirOwn(t *testing.T) {
 	m := http.NewServeMux()
 	m.Handle("/search", ok)
-	h := limitWith(t, ratelimit.Policy{Default: hourly(1), Routes: routes{"SEARCH": hourly(1), "link/": hourly(1)}}, nil)(ratelimit.MuxRoute(m))(m)
+	h := limitWith(t, ratelimit.Policy{Default: hourly(1), Routes: routes{"SEARCH": hourly(1)}}, nil)(ratelimit.MuxRoute(m))(m)
 	assert.Equal(t, []int{200, 429, 429}, codes(h, "FOO /search", "BAR /search", "query /search"))
 	assert.Equal(t, []int{200, 200, 200, 429}, codes(h, "QUERY /search", "PROPFIND /search", "VERSION-CONTROL /search", "QUERY /search"))
 }
