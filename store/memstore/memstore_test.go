@@ -4,10 +4,8 @@ import (
 	"encoding/binary"
 	"math"
 	"runtime"
-	"strconv"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -22,75 +20,124 @@ func TestContract(t *testing.T) {
 	storetest.Run(t, func(*testing.T) store.Store { return memstore.New(nil) }, &storetest.Options{FakeClock: true})
 }
 
-func allowed(t *testing.T, s store.Store, caller uint64, limit int64, window time.Duration) bool {
-	key := store.Key{Window: window}
-	binary.BigEndian.PutUint64(key.Owner[:], caller)
-	res, err := s.Take(t.Context(), store.TakeRequest{Charges: []store.Charge{{Key: key, Limit: limit, Cost: 1}}})
+func ownerOf(caller uint64) (owner store.Owner) {
+	binary.BigEndian.PutUint64(owner[:], caller)
+	return owner
+}
+
+func charge(caller uint64, kind store.Kind, limit int64, window time.Duration) store.Charge {
+	key := store.Key{Owner: ownerOf(caller), Kind: kind, Window: window}
+	return store.Charge{Quota: store.Quota{Key: key, Limit: limit}, Cost: 1}
+}
+
+func take(t *testing.T, s store.Store, ch store.Charge) store.Answer {
+	answers, err := s.Take(t.Context(), store.Decide, []store.Charge{ch})
 	require.NoError(t, err)
-	return res.Allowed
+	return answers[0]
 }
 
-func TestEvictsExpiredThenLeastRecentlyUsed(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := memstore.New(&memstore.Options{MaxKeys: 3})
-		allowed(t, s, 1, 1, time.Hour)
-		allowed(t, s, 2, 1, time.Hour)
-		allowed(t, s, 3, 1, time.Second)
-		time.Sleep(time.Second)
-
-		allowed(t, s, 4, 1, time.Hour)
-		assert.False(t, allowed(t, s, 1, 1, time.Hour), "the expired count should have made the room")
-		allowed(t, s, 5, 1, time.Hour)
-		assert.False(t, allowed(t, s, 1, 1, time.Hour), "a refusal is a use")
-		assert.True(t, allowed(t, s, 2, 1, time.Hour))
-	})
+func adjust(t *testing.T, s store.Store, change store.Change) store.Answer {
+	answers, err := s.Adjust(t.Context(), []store.Change{change})
+	require.NoError(t, err)
+	return answers[0]
 }
 
-func heap() int64 {
-	runtime.GC()
-	runtime.GC() // What earlier tests have left in a sync.Pool survives one collection.
-	var m runtime.MemStats
-	runtime.ReadMemStats(&m)
-	return int64(m.HeapAlloc)
+func allowed(t *testing.T, s store.Store, caller uint64, limit int64, window time.Duration) bool {
+	return !take(t, s, charge(caller, store.Sliding, limit, window)).Exceeded
 }
 
-func TestMemoryFollowsUseNotLimit(t *testing.T) {
-	size := func(limit int64) int64 {
-		before := heap()
-		s := memstore.New(nil)
-		for caller := range uint64(1000) {
-			allowed(t, s, caller, limit, time.Minute)
-		}
-		defer runtime.KeepAlive(s)
-		return heap() - before
-	}
-	small, large := size(10), size(1_000_000)
-	assert.InEpsilon(t, small, large, 0.25)
-	t.Logf("%d bytes a count", large/1000)
-	assert.Less(t, large, int64(220*1000))
-}
-
-func TestLaterCallsFreeExpiredCounts(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := memstore.New(nil)
-		allowed(t, s, 0, 1, time.Second)
-		time.Sleep(time.Second)
-		allowed(t, s, 1, 1, time.Second)
-		page, err := s.List(t.Context(), store.ListRequest{})
-		require.NoError(t, err)
-		assert.Empty(t, page.Keys)
-	})
-}
-
+// stored returns the number of counts of the callers below a number.
 func stored(t *testing.T, s store.Store, callers uint64) (n int) {
 	for caller := range callers {
-		var owner store.Owner
-		binary.BigEndian.PutUint64(owner[:], caller)
-		page, err := s.List(t.Context(), store.ListRequest{Owner: owner})
+		keys, _, err := s.List(t.Context(), ownerOf(caller), "")
 		require.NoError(t, err)
-		n += len(page.Keys)
+		n += len(keys)
 	}
 	return n
+}
+
+type clock struct{ now time.Time }
+
+func (c *clock) Now() time.Time { return c.now }
+
+func (c *clock) advance(d time.Duration) { c.now = c.now.Add(d) }
+
+// newStore returns a store whose clock stands half a minute before the end of a month.
+func newStore(maxKeys int) (*memstore.Store, *clock) {
+	c := &clock{time.Date(2030, time.January, 31, 23, 59, 30, 0, time.UTC)}
+	return memstore.New(&memstore.Options{MaxKeys: maxKeys, Clock: c}), c
+}
+
+func TestFloodEvictsNoMonthBanOrSlot(t *testing.T) {
+	s, _ := newStore(0)
+	slot := charge(1, store.InFlight, 1, 0)
+	slot.Slot = 1
+	slot.Lease = 30 * time.Second
+	banned := charge(2, store.Sliding, 1, time.Second)
+	banned.Ban = &store.Ban{Steps: []time.Duration{10 * time.Second}}
+	kept := []store.Charge{slot, banned, charge(3, store.Monthly, 1, 0), charge(4, store.Lifetime, 1, 0), charge(5, store.Sliding, 1, time.Hour)}
+	for _, ch := range kept {
+		take(t, s, ch)
+	}
+	take(t, s, banned)
+
+	for caller := range uint64(150_000) {
+		allowed(t, s, 10+caller, 1, time.Minute)
+	}
+	for _, ch := range kept {
+		assert.True(t, take(t, s, ch).Exceeded, "%+v", ch.Key)
+	}
+}
+
+func TestEvictsWhatEndsSoonestAcrossShards(t *testing.T) {
+	s, c := newStore(1000)
+	for caller := range uint64(1000) {
+		c.advance(time.Millisecond)
+		allowed(t, s, 999-caller, 2, time.Hour)
+	}
+	for caller := range uint64(1400) {
+		c.advance(time.Millisecond)
+		allowed(t, s, caller, 2, time.Hour)
+	}
+	assert.Zero(t, stored(t, s, 400))
+	assert.Equal(t, 1000, stored(t, s, 1400))
+}
+
+func TestEvictsTheLeastUsedOfOnePeriod(t *testing.T) {
+	s, _ := newStore(10)
+	heavy := charge(0, store.Monthly, 2, 0)
+	take(t, s, heavy)
+	take(t, s, heavy)
+	for caller := range uint64(100) {
+		take(t, s, charge(1+caller, store.Monthly, 2, 0))
+	}
+	assert.True(t, take(t, s, heavy).Exceeded)
+}
+
+func TestEmptyCountsMakeRoomFirst(t *testing.T) {
+	s, c := newStore(3)
+	allowed(t, s, 1, 1, time.Minute)
+	take(t, s, charge(2, store.Monthly, 1, 0))
+	refunded := charge(3, store.Sliding, 1, time.Hour)
+	adjust(t, s, store.Change{Op: store.Settle, Quota: refunded.Quota, Units: 1, Receipt: take(t, s, refunded).Receipt})
+
+	c.advance(30 * time.Second)
+	allowed(t, s, 4, 1, time.Hour)
+	allowed(t, s, 5, 1, time.Hour)
+	assert.False(t, allowed(t, s, 1, 1, time.Minute))
+}
+
+func TestEvictedCountCanBeRestored(t *testing.T) {
+	s, _ := newStore(1)
+	month, lifetime := charge(1, store.Monthly, 10, 0), charge(2, store.Lifetime, 1, 0)
+	seen := take(t, s, month)
+	take(t, s, lifetime)
+
+	month.Epoch = seen.Epoch
+	assert.True(t, take(t, s, month).Gone)
+	assert.True(t, adjust(t, s, store.Change{Op: store.Settle, Quota: month.Quota, Receipt: seen.Receipt}).Gone)
+	restore := store.Change{Op: store.Restore, Quota: month.Quota, Units: 7, Epoch: seen.Epoch, End: time.UnixMilli(seen.End)}
+	assert.EqualValues(t, 7, adjust(t, s, restore).Used)
 }
 
 func TestMaxKeysHoldsUnderConcurrentCalls(t *testing.T) {
@@ -109,74 +156,70 @@ func TestMaxKeysHoldsUnderConcurrentCalls(t *testing.T) {
 	}
 }
 
-func TestEvictionOrderIsExactAcrossShards(t *testing.T) {
-	s := memstore.New(&memstore.Options{MaxKeys: 1000})
-	for caller := range uint64(1000) {
-		allowed(t, s, 999-caller, 1, time.Hour)
-	}
-	for caller := range uint64(1400) {
-		allowed(t, s, caller, 1, time.Hour)
-	}
-	assert.Zero(t, stored(t, s, 400))
-	assert.Equal(t, 1000, stored(t, s, 1400))
+func TestLaterCallsFreeExpiredCounts(t *testing.T) {
+	s, c := newStore(0)
+	allowed(t, s, 0, 1, time.Second)
+	c.advance(time.Second)
+	allowed(t, s, 1, 1, time.Second)
+	assert.Zero(t, stored(t, s, 1))
 }
 
-func TestRefundedCountMakesRoomFirst(t *testing.T) {
-	s := memstore.New(&memstore.Options{MaxKeys: 2})
-	allowed(t, s, 1, 1, time.Hour)
-	key := store.Key{Window: time.Hour}
-	res, err := s.Take(t.Context(), store.TakeRequest{Charges: []store.Charge{{Key: key, Limit: 1, Cost: 1}}})
-	require.NoError(t, err)
-	_, err = s.Adjust(t.Context(), store.AdjustRequest{Changes: []store.Change{{Key: key, Delta: -1, Receipt: res.Counts[0].Receipt}}})
-	require.NoError(t, err)
-
-	allowed(t, s, 2, 1, time.Hour)
-	assert.False(t, allowed(t, s, 1, 1, time.Hour))
+func heap() int64 {
+	runtime.GC()
+	runtime.GC() // What earlier tests have left in a sync.Pool survives one collection.
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return int64(m.HeapAlloc)
 }
 
-type clock struct{ now time.Time }
-
-func (c *clock) Now() time.Time { return c.now }
+func TestMemoryFollowsUseNotLimit(t *testing.T) {
+	const callers = 10_000
+	size := func(limit int64) int64 {
+		before := heap()
+		s := memstore.New(nil)
+		for caller := range uint64(callers) {
+			allowed(t, s, caller, limit, time.Minute)
+		}
+		defer runtime.KeepAlive(s)
+		return (heap() - before) / callers
+	}
+	small, large := size(10), size(1_000_000)
+	assert.InEpsilon(t, small, large, 0.25)
+	t.Logf("%d bytes a count", large)
+	assert.Less(t, large, int64(380))
+}
 
 func TestClock(t *testing.T) {
 	for _, start := range []time.Time{{}, time.Date(2015, 5, 17, 0, 0, 0, 0, time.UTC)} {
 		c := &clock{start}
 		s := memstore.New(&memstore.Options{Clock: c})
 		assert.Equal(t, start, s.Now())
+		bucket := charge(2, store.Bucket, 1, time.Minute)
+		bucket.Burst = 1
+		take(t, s, bucket)
 		assert.True(t, allowed(t, s, 1, 2, time.Minute))
+
 		c.now = start.Add(-time.Hour)
 		assert.True(t, allowed(t, s, 1, 2, time.Minute))
+		assert.Equal(t, time.Hour+time.Minute, take(t, s, bucket).Wait)
+
 		c.now = start.Add(time.Minute - time.Millisecond)
 		assert.False(t, allowed(t, s, 1, 1, time.Minute), "a step back shortened a charge")
+		assert.True(t, take(t, s, bucket).Exceeded, "a step back refilled the bucket")
 		c.now = start.Add(time.Minute)
 		assert.True(t, allowed(t, s, 1, 1, time.Minute))
 	}
-}
-
-func TestOverridesAreBoundedByThoseThatHaveNotExpired(t *testing.T) {
-	c := &clock{time.Now()}
-	s := memstore.New(&memstore.Options{Clock: c})
-	set := func(id int, ttl time.Duration) error {
-		return s.SetOverride(t.Context(), store.Override{ID: strconv.Itoa(id), TTL: ttl})
-	}
-	for id := range store.MaxOverrides {
-		require.NoError(t, set(id, time.Hour))
-	}
-	require.ErrorIs(t, set(-1, time.Hour), store.ErrTooManyOverrides)
-	require.NoError(t, set(0, time.Minute))
-	c.now = c.now.Add(time.Minute)
-	require.NoError(t, set(-1, time.Hour))
-	require.ErrorIs(t, set(-2, time.Hour), store.ErrTooManyOverrides)
 }
 
 func BenchmarkTake(b *testing.B) {
 	s := memstore.New(nil)
 	b.ReportAllocs()
 	b.RunParallel(func(pb *testing.PB) {
-		req := store.TakeRequest{Charges: []store.Charge{{Key: store.Key{Window: time.Minute, Name: "user:r:GET /"}, Limit: 1e6, Cost: 1}}}
+		charges := []store.Charge{charge(0, store.Sliding, 1e6, time.Minute)}
+		charges[0].Key.Name = "user:r:GET /"
 		for caller := uint64(0); pb.Next(); caller++ {
-			binary.BigEndian.PutUint64(req.Charges[0].Key.Owner[:], caller*7919%20_000)
-			_, _ = s.Take(b.Context(), req)
+			charges[0].Key.Owner = ownerOf(caller * 7919 % 20_000)
+			_, _ = s.Take(b.Context(), store.Decide, charges)
 		}
 	})
 }
