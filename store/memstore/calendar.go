@@ -179,9 +179,10 @@ func latestEnd(kind store.Kind, now int64) int64 {
 	return forever
 }
 
-func (c *calendar) restore(ch *store.Change, now int64) {
+// restore makes a Restore, and reports whether the count had been lost.
+func (c *calendar) restore(ch *store.Change, now int64) (lost bool) {
 	if c.marked || c.has(ch.Epoch) || cycleIsOver(ch, now) {
-		return
+		return false
 	}
 	if !c.open {
 		c.begin(&ch.Quota, now)
@@ -194,6 +195,15 @@ func (c *calendar) restore(ch *store.Change, now int64) {
 		c.restored = ch.Units
 	}
 	c.alerts.fire(&ch.Quota, ch.Units)
+	return true
+}
+
+// settleLost makes a Settle whose count was lost. A Restore brings back final
+// charges only, so only those can be taken off.
+func (c *calendar) settleLost(ch *store.Change, now int64) {
+	if ch.Receipt.Until == 0 && c.restored > 0 {
+		c.takeOff(ch.Receipt, ch.Units, now)
+	}
 }
 
 // cycleIsOver reports whether what a Restore brings belongs to an earlier period.

@@ -165,6 +165,9 @@ func (r *record) change(a *store.Answer, ch *store.Change, now int64) {
 		r.follow(q, now)
 		a.Receipt = r.add(q, addition{units: ch.Units, at: then}, ch.InProgress, now)
 	case store.Settle, store.Release:
+		if a.Gone {
+			c.settleLost(ch, now)
+		}
 		r.settle(ch, now)
 	case store.Renew:
 		a.Receipt = r.renew(ch, now)
@@ -176,7 +179,7 @@ func (r *record) change(a *store.Answer, ch *store.Change, now int64) {
 		a.Receipt = r.add(q, addition{units: ch.Units, at: now}, false, now)
 	case store.Restore:
 		if isCalendar {
-			c.restore(ch, now)
+			a.Gone = c.restore(ch, now)
 		}
 	case store.Lock:
 		if q.Ban != nil && r.banLeft(q, now) == 0 {
@@ -196,7 +199,7 @@ func (r *record) settle(ch *store.Change, now int64) {
 		return
 	}
 	confirmed := r.count.confirm(&ch.Quota, ch.Receipt, ch.Confirmed, now)
-	if min(confirmed, r.count.used())+ch.Cost > ch.Capacity() {
+	if ch.Cost > 0 && min(confirmed, r.count.used())+ch.Cost > ch.Capacity() {
 		r.hitLimit(&ch.Quota, now)
 	}
 }

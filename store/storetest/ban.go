@@ -121,6 +121,10 @@ func banAfterConfirmedUnits(s *session) {
 	s.confirm(ch, first)
 	s.refund(ch, 1, first)
 	assert.Zero(s, s.confirm(ch, second), "the first request was refunded after all")
+
+	ch = s.confirmable()[0]
+	past := s.add(ch, 3, 0).Receipt
+	assert.Zero(s, s.adjust(store.Change{Op: store.Settle, Quota: ch.Quota, Receipt: past, Confirmed: 3}).Ban, "no Cost, no ban")
 }
 
 func confirmedUnitsExpire(s *session) {

@@ -40,14 +40,20 @@ func (s *session) calendars(limit int64) []store.Charge {
 func restoreHighest(s *session) {
 	for _, ch := range s.calendars(100) {
 		seen := s.admit(costing(ch, 40))
-		assert.EqualValues(s, 40, s.restore(ch, 50, seen).Used, "the count still has that epoch")
+		kept := s.restore(ch, 50, seen)
+		assert.EqualValues(s, 40, kept.Used)
+		assert.False(s, kept.Gone)
 
 		ch = s.lose(ch)
 		since := s.admit(costing(ch, 3))
+		assert.EqualValues(s, 3, s.refund(ch, 2, seen.Receipt).Used, "nothing has been restored yet")
 		for _, step := range []struct{ units, want int64 }{{30, 33}, {30, 33}, {40, 43}, {35, 43}} {
-			assert.Equal(s, step.want, s.restore(ch, step.units, seen).Used)
+			restored := s.restore(ch, step.units, seen)
+			assert.Equal(s, step.want, restored.Used)
+			assert.True(s, restored.Gone)
 		}
 		assert.EqualValues(s, 40, s.refund(ch, 3, since.Receipt).Used)
+		assert.EqualValues(s, 38, s.refund(ch, 2, seen.Receipt).Used)
 	}
 }
 
@@ -94,7 +100,8 @@ func restoreNotIntoAnotherPeriod(s *session) {
 func lostReceiptsAreGone(s *session) {
 	for _, ch := range s.calendars(100) {
 		ch = inProgress(ch)
-		receipt := s.admit(ch).Receipt
+		seen := s.admit(ch)
+		receipt := seen.Receipt
 		assert.False(s, s.refund(ch, 0, receipt).Gone)
 
 		ch = s.lose(ch)
@@ -105,5 +112,7 @@ func lostReceiptsAreGone(s *session) {
 			assert.Equal(s, used, settled.Used)
 			s.admit(ch)
 		}
+		s.restore(ch, 5, seen)
+		assert.EqualValues(s, 7, s.finish(ch, 1, receipt).Used, "a charge in progress is not among what is restored")
 	}
 }
