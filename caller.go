@@ -1,6 +1,7 @@
 package ratelimit
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -11,9 +12,107 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/ipaddr"
+	"github.com/ratelimit/ratelimit/internal/route"
 	"github.com/ratelimit/ratelimit/internal/rules"
 	"github.com/ratelimit/ratelimit/store"
 )
+
+// caller is a Call whose blanks are filled from a request, each when it is first
+// needed. It says who is asking, and on what terms. It serves one decision.
+type caller struct {
+	Call
+	limiter *Limiter
+	opts    *Options
+	request *http.Request // nil outside HTTP
+	query   route.Query   // set under Handler, which finds the rules by the request
+	// ownsBody says that no handler has had the request yet, so that its body may be read ahead.
+	ownsBody bool
+	start    time.Time // of the decision, if Options.Observe is set
+	// overrides holds those that apply, in the order in which their plans win.
+	overrides []*rules.CheckedOverride
+	groupOnly bool // a look at a group's count, where no user does not mean anonymous
+
+	askedUser, askedIP, askedPlan bool
+	mapsCopied                    bool // Keys and Costs are no longer the application's
+	user, ip                      identity
+	keys                          map[string]identity
+	failures                      map[string]error // of key functions
+	badEstimates                  map[string]int64 // which Costs cannot hold
+}
+
+// newCaller starts a decision. r is nil outside HTTP.
+func (l *Limiter) newCaller(call Call, r *http.Request) caller {
+	c := caller{Call: call, limiter: l, opts: &l.opts, request: r}
+	if l.opts.Observe != nil {
+		c.start = l.clock.Now()
+	}
+	return c
+}
+
+// check rejects the names and numbers in a Call that can only be mistakes.
+func (c *caller) check() error {
+	for name, value := range c.Keys {
+		_, known := c.opts.Keys[name]
+		everybody := name == rules.ByAll && value == rules.ByAll
+		if !known && !everybody {
+			return fmt.Errorf(`ratelimit: unknown key %.200q: Call.Keys takes names in Options.Keys, and "all": "all"`, name)
+		}
+	}
+	for meter, cost := range c.Costs {
+		if err := c.opts.checkCost(meter, cost); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// keyError is the failure of a key function. Its text, unlike the name, may hold an identity.
+type keyError struct {
+	name string
+	err  error
+}
+
+func (e *keyError) Error() string {
+	return fmt.Sprintf("ratelimit: key function %s: %v", e.name, e.err)
+}
+
+func (e *keyError) Unwrap() error { return e.err }
+
+// fill sets a blank field from its key function, which runs at most once.
+func (c *caller) fill(field *string, asked *bool, name string, f KeyFunc) error {
+	if *field != "" || *asked || f == nil || c.request == nil {
+		return nil
+	}
+	if err := c.failures[name]; err != nil {
+		return err
+	}
+	value, err := f(c.request)
+	if err != nil {
+		put[error](&c.failures, name, &keyError{name, err})
+		return c.failures[name]
+	}
+	*field = value
+	*asked = true
+	return nil
+}
+
+// copyMaps lets the caller write to Keys and Costs, and keep them after the call.
+func (c *caller) copyMaps() {
+	if c.mapsCopied {
+		return
+	}
+	c.Keys = maps.Clone(c.Keys)
+	c.Costs = maps.Clone(c.Costs)
+	c.mapsCopied = true
+}
+
+// put stores a value in a map that may be nil.
+func put[V any](m *map[string]V, key string, value V) {
+	if *m == nil {
+		*m = map[string]V{}
+	}
+	(*m)[key] = value
+}
 
 // identity is whose a count is.
 type identity struct {
@@ -25,7 +124,9 @@ type identity struct {
 // digest is part of the stored format.
 func newIdentity(kind, value string) identity {
 	text := binary.BigEndian.AppendUint32(make([]byte, 0, 128), uint32(len(kind)))
-	sum := sha256.Sum256(append(append(text, kind...), value...))
+	text = append(text, kind...)
+	text = append(text, value...)
+	sum := sha256.Sum256(text)
 	return identity{kind: kind, owner: store.Owner(sum[:])}
 }
 
@@ -48,82 +149,18 @@ func (id identity) breadth() uint8 {
 	return 2
 }
 
-// caller is a Call whose blanks are filled from a request, each when it is first
-// needed. It serves one decision.
-type caller struct {
-	Call
-	opts    *Options
-	request *http.Request // nil outside HTTP
-	start   time.Time     // of the decision, if Options.Observe is set
-	// overrides holds those that apply, in the order in which their plans win.
-	overrides []*rules.CheckedOverride
-	groupOnly bool // a peek at a group's count, where no user does not mean anonymous
-
-	askedUser, askedIP, askedPlan bool
-	mapsCopied                    bool // Keys and Costs are no longer the application's
-	user, ip                      identity
-	keys                          map[string]identity
-	failures                      map[string]error // of key functions
-	badEstimates                  map[string]int64 // which Costs cannot hold
-}
-
-// keyError is the failure of a key function. Its text, unlike the name, may hold an identity.
-type keyError struct {
-	name string
-	err  error
-}
-
-func (e *keyError) Error() string {
-	return fmt.Sprintf("ratelimit: key function %s: %v", e.name, e.err)
-}
-func (e *keyError) Unwrap() error { return e.err }
-
-// fill sets a blank field from its key function, at most once.
-func (c *caller) fill(field *string, asked *bool, name string, f KeyFunc) error {
-	if *field != "" || *asked || f == nil || c.request == nil {
-		return nil
+// identity returns whose count a quota charges. A missing key falls back to the
+// user and then the address, so that it neither frees a caller nor pools strangers.
+func (c *caller) identity(by string) (identity, error) {
+	id, err := c.exactly(by)
+	switch {
+	case err != nil || id.kind != "" || by == rules.ByIP:
+		return id, err
+	case by == rules.ByUser:
+		return c.exactly(rules.ByIP)
+	default:
+		return c.identity(rules.ByUser)
 	}
-	if err := c.failures[name]; err != nil {
-		return err
-	}
-	value, err := f(c.request)
-	if err != nil {
-		put[error](&c.failures, name, &keyError{name, err})
-		return c.failures[name]
-	}
-	*field, *asked = value, true
-	return nil
-}
-
-func (c *caller) copyMaps() {
-	if !c.mapsCopied {
-		c.Keys, c.Costs, c.mapsCopied = maps.Clone(c.Keys), maps.Clone(c.Costs), true
-	}
-}
-
-// check rejects the names and numbers in a Call that can only be mistakes.
-func (c *caller) check() error {
-	for name, value := range c.Keys {
-		if _, ok := c.opts.Keys[name]; !ok && (name != rules.ByAll || value != rules.ByAll) {
-			return fmt.Errorf(`ratelimit: unknown key %.200q: Call.Keys takes names in Options.Keys, and "all": "all"`, name)
-		}
-	}
-	for meter, cost := range c.Costs {
-		if err := c.opts.checkCost(meter, cost); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (o *Options) checkCost(meter string, cost int64) error {
-	if _, ok := o.Meters[meter]; !ok {
-		return fmt.Errorf("ratelimit: unknown meter %.200q: it is not in Options.Meters", meter)
-	}
-	if !rules.ValidCost(cost) {
-		return fmt.Errorf("ratelimit: meter %.200q: cost %d is not 0 to 10^12", meter, cost)
-	}
-	return nil
 }
 
 // exactly returns the caller's identity of one kind, without any fallback.
@@ -145,14 +182,16 @@ func (c *caller) exactly(by string) (identity, error) {
 }
 
 func (c *caller) address() (identity, error) {
-	if err := c.fill(&c.IP, &c.askedIP, "IP", c.opts.IP); err != nil || c.IP == "" || c.ip.kind != "" {
+	err := c.fill(&c.IP, &c.askedIP, "IP", c.opts.IP)
+	if err != nil || c.IP == "" || c.ip.kind != "" {
 		return c.ip, err
 	}
 	addr, ok := ipaddr.Parse(c.IP)
 	if !ok {
 		return identity{}, errors.New("ratelimit: the caller's IP is not an IP address")
 	}
-	c.ip = newIdentity(rules.ByIP, string(ipaddr.Network(addr, 32, c.opts.IPv6Prefix).Addr().AsSlice()))
+	network := ipaddr.Network(addr, 32, c.opts.IPv6Prefix)
+	c.ip = newIdentity(rules.ByIP, string(network.Addr().AsSlice()))
 	return c.ip, nil
 }
 
@@ -176,34 +215,13 @@ func (c *caller) key(name string) (identity, error) {
 	return id, nil
 }
 
-func put[V any](m *map[string]V, key string, value V) {
-	if *m == nil {
-		*m = map[string]V{}
-	}
-	(*m)[key] = value
-}
-
-// identity returns whose count a quota charges. A missing key falls back to the
-// user and then the address, so that it neither frees a caller nor pools strangers.
-func (c *caller) identity(by string) (identity, error) {
-	id, err := c.exactly(by)
-	switch {
-	case err != nil || id.kind != "" || by == rules.ByIP:
-		return id, err
-	case by == rules.ByUser:
-		return c.exactly(rules.ByIP)
-	default:
-		return c.identity(rules.ByUser)
-	}
-}
-
 // named returns the identities that the Call spells out.
 func (c *caller) named() ([]identity, error) {
 	if err := c.check(); err != nil {
 		return nil, err
 	}
 	var ids []identity
-	for _, by := range append([]string{rules.ByUser, rules.ByIP}, slices.Sorted(maps.Keys(c.Keys))...) {
+	for _, by := range slices.Concat([]string{rules.ByUser, rules.ByIP}, slices.Sorted(maps.Keys(c.Keys))) {
 		id, err := c.exactly(by)
 		if err != nil {
 			return nil, err
@@ -216,4 +234,139 @@ func (c *caller) named() ([]identity, error) {
 		return nil, errors.New("ratelimit: the Call names nobody: set User, IP or Keys")
 	}
 	return ids, nil
+}
+
+// limit returns the caller's limit under a rule, or Unlimited.
+func (c *caller) limit(ctx context.Context, r *rules.Rule) (int64, error) {
+	if c.exempt(r) {
+		return Unlimited, nil
+	}
+	limit, given, err := c.ownLimit(ctx, r)
+	if err == nil && !given {
+		limit, err = c.planLimit(r)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return c.scale(r, limit), nil
+}
+
+// ownLimit returns the limit that Options.LimitFor gives, if it gives one.
+func (c *caller) ownLimit(ctx context.Context, r *rules.Rule) (limit int64, given bool, err error) {
+	if c.opts.LimitFor == nil {
+		return 0, false, nil
+	}
+	call, err := c.callFor(r)
+	if err != nil {
+		return 0, false, err
+	}
+	limit, given = c.opts.LimitFor(ctx, call, r.Given)
+	switch {
+	case !given:
+		return 0, false, nil
+	case limit == Closed:
+		return 0, true, nil
+	case !rules.ValidLimit(limit):
+		return 0, false, fmt.Errorf("ratelimit: %v: LimitFor gave %d, not 0 to 10^12 or Unlimited", r.Place, limit)
+	case limit > r.MaxLimit():
+		return 0, false, fmt.Errorf("ratelimit: %v: LimitFor gave %d, but InFlight allows at most 1,000, or Unlimited", r.Place, limit)
+	}
+	return limit, true, nil
+}
+
+// planLimit returns the limit of the caller's plan, or else the rule's own.
+func (c *caller) planLimit(r *rules.Rule) (int64, error) {
+	if len(r.Plans) == 0 {
+		return r.Limit, nil
+	}
+	plan, err := c.plan(r)
+	if limit, listed := r.Plans[plan]; listed {
+		return limit, err
+	}
+	return r.Limit, err
+}
+
+const anonymousPlan = "anonymous"
+
+// plan returns the caller's plan under a rule.
+func (c *caller) plan(r *rules.Rule) (string, error) {
+	if plan, ok := c.planOverride(r); ok {
+		return plan, nil
+	}
+	err := c.fill(&c.Plan, &c.askedPlan, "Plan", c.opts.Plan)
+	if err != nil || c.Plan != "" {
+		return c.Plan, err
+	}
+	err = c.fill(&c.User, &c.askedUser, "User", c.opts.User)
+	if err == nil && c.User == "" && !c.groupOnly {
+		c.Plan = anonymousPlan
+	}
+	return c.Plan, err
+}
+
+// callFor returns the Call that the application's functions get: with the user, the
+// plan and the rule's own key filled in.
+func (c *caller) callFor(r *rules.Rule) (Call, error) {
+	plan, err := c.plan(r)
+	if err == nil {
+		_, err = c.exactly(rules.ByUser)
+	}
+	if err == nil {
+		_, err = c.identity(r.By)
+	}
+	call := c.Call
+	call.Plan = plan
+	return call, err
+}
+
+// anchor returns where the caller's periods start under a rule, and whether that
+// is the caller's own. Otherwise it is midnight in the rule's zone.
+func (c *caller) anchor(ctx context.Context, r *rules.Rule) (anchor time.Time, own bool, err error) {
+	if c.opts.AnchorFor == nil || r.Period == 0 || r.Period == Lifetime {
+		return r.Charge.Anchor, false, nil
+	}
+	call, err := c.callFor(r)
+	if err != nil {
+		return time.Time{}, false, err
+	}
+	anchor, own = c.opts.AnchorFor(ctx, call, r.Given)
+	if !own {
+		return r.Charge.Anchor, false, nil
+	}
+	return anchor.Round(0), true, nil // without a monotonic reading, equal anchors compare equal
+}
+
+// cost returns the units that the request takes under a rule, which may be above 10^12.
+func (c *caller) cost(r *rules.Rule) int64 {
+	if r.Meter == "" {
+		return r.Cost
+	}
+	cost, known := c.estimate(r.Meter)
+	// A soft quota cannot refuse an absurd estimate, and must not bill it.
+	if !known || cost < 0 || r.Soft && cost > store.MaxUnits {
+		return r.Cost
+	}
+	return cost
+}
+
+// estimate returns a meter's cost from the Call or else from its function, which runs at most once.
+func (c *caller) estimate(meter string) (cost int64, known bool) {
+	if cost, ok := c.Costs[meter]; ok {
+		return cost, true
+	}
+	if cost, ok := c.badEstimates[meter]; ok {
+		return cost, true
+	}
+	estimate := c.opts.Meters[meter]
+	if estimate == nil || c.request == nil {
+		return 0, false
+	}
+	cost = estimate(c.request)
+	if rules.ValidCost(cost) {
+		c.copyMaps()
+		put(&c.Costs, meter, cost)
+	} else {
+		put(&c.badEstimates, meter, cost)
+	}
+	return cost, true
 }

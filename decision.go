@@ -1,7 +1,6 @@
 package ratelimit
 
 import (
-	"context"
 	"errors"
 	"time"
 )
@@ -32,15 +31,18 @@ type Call struct {
 }
 
 // Decision is the answer to a request. Its copies stand for the same charge in
-// [Limiter.Run], [Limiter.Settle], [Limiter.Refund] and [Limiter.Release].
+// [Limiter.Run], [Limiter.Settle], [Limiter.Refund] and [Limiter.Release]. An
+// encoded one does not.
 type Decision struct {
 	Allowed bool
 	// RetryAfter is when the same request would pass if there were no others.
-	// It is 0 if allowed, and negative if waiting cannot help. For a full in-flight
-	// count it is one second, and only a hint.
+	// It is 0 if allowed, and negative if waiting cannot help. It is only a hint where room
+	// may come at any moment: at most a second for full slots and for charges in progress,
+	// and at most 5 s once this instance has used its share of an outage.
 	RetryAfter time.Duration
-	// Binding is the enforced quota with the longest wait if refused, and else
-	// the fewest remaining. It is zero if no quota is enforced.
+	// Binding is the enforced quota with the longest wait if refused, and else the one with
+	// room for the fewest such requests. Slots bind only if they refuse or are the only hard
+	// quotas, and soft quotas only without a hard one. It is zero if no enforced quota has a limit.
 	Binding Usage
 	// Quotas lists every quota that was counted, dry runs too.
 	Quotas []Usage
@@ -51,19 +53,15 @@ type Decision struct {
 	// Blocked says that an [Override] refused the request. No quota was asked.
 	Blocked bool
 
-	receipt admission // nil unless the request was admitted
-}
-
-// admission is all that the data types know of a receipt.
-type admission interface {
-	refund(context.Context) error
+	receipt *receipt // nil unless the request was admitted
 }
 
 // Usage is the state of one count.
 type Usage struct {
 	// Route is the entry that lists the quota, or "*" for Policy.AllRoutes.
 	Name, Route, By string
-	// Remaining is never negative, though Used can pass Limit.
+	// Remaining is never negative, though Used can pass Limit. Limit is Unlimited only
+	// for a soft quota, whose Remaining then counts down from 10^12.
 	Limit, Used, Remaining int64
 	Window                 time.Duration
 	// ResetAfter is the time until Remaining next grows, or 0 if it will not.
@@ -78,9 +76,12 @@ type Usage struct {
 	// While Banned, nothing remains and ResetAfter is no sooner than the ban's end.
 	InFlight, Banned bool
 
-	// Soft says that the quota refuses nothing. Used less Limit is then the overage.
+	// Bucket says that the quota is a token bucket. Limit is then its burst.
+	Bucket bool
+	// Soft says that the quota refuses nothing. Under a Limit, Used less Limit is the overage.
 	Soft bool
-	// PeriodStart and PeriodEnd bound the day, week or month that Used is for.
+	// PeriodStart and PeriodEnd bound the day, week or month that Used is for. They
+	// are zero for other quotas.
 	PeriodStart, PeriodEnd time.Time
 }
 
@@ -108,6 +109,8 @@ type Event struct {
 	// Correction says that Err came from correcting the charges once a handler or
 	// [Limiter.Run] had ended. The decision that admitted it had an Event of its own.
 	Correction bool
+	// BlockedBy has the By of each Override that blocked the request, such as "user" or "ip".
+	BlockedBy []string
 }
 
 // Settlement is what a request finally cost on one meter, for Options.OnSettled.

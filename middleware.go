@@ -18,7 +18,11 @@ import (
 )
 
 // Handler enforces the whole policy in front of next. Install it after path rewriters
-// and authentication. A client that hangs up is decided as usual.
+// and authentication. A client that hangs up is decided as usual, unless it is being held.
+//
+// A request is held, in order of arrival, while only quotas with a Queue refuse it. Under
+// Statuses it is also held, for up to 2 s, while only charges in progress are in its way.
+// An instance holds at most 1,000 requests for a count and 10,000 in all.
 //
 // A request is charged once. If it reaches a Handler of this Limiter again, in the
 // context of the first, the counts that the first has charged are left out.
@@ -47,8 +51,8 @@ func (l *Limiter) Handler(next http.Handler) http.Handler {
 // which may then be none. AllRoutes is left to [Limiter.Handler]. Unlike Handler,
 // it charges a request each time that it passes.
 //
-// Like [http.ServeMux.Handle], Limit panics on a bad name or quota, or one that the
-// store cannot keep. It also panics if the name was given before with other quotas.
+// Like [http.ServeMux.Handle], Limit panics on a bad name or quota. It also panics
+// if the name was given before with other quotas.
 func (l *Limiter) Limit(name string, quotas ...Quota) func(http.Handler) http.Handler {
 	if err := l.addLimit(name, quotas); err != nil {
 		panic(err)
@@ -61,7 +65,7 @@ func (l *Limiter) Limit(name string, quotas ...Quota) func(http.Handler) http.Ha
 			}
 			c := l.newCaller(Call{Route: name}, r)
 			o := outcome{private: l.hidesDecisions()}
-			l.prepareCall(r.Context(), &c, &o)
+			l.prepare(r.Context(), &c, &o)
 			l.decideAndServe(w, &c, &o, next, nil)
 		})
 	}
@@ -70,7 +74,7 @@ func (l *Limiter) Limit(name string, quotas ...Quota) func(http.Handler) http.Ha
 // Check decides inside a handler, once it knows more than the middleware could,
 // and reports whether the handler may go on. c needs a Route; its other blanks
 // come from the key functions. Check sets the headers, and answers a refusal or
-// an error itself.
+// an error itself. It may hold the request as [Limiter.Handler] does.
 //
 // Check cannot see the response. Pass the Decision to [Limiter.Run], or correct the
 // charge with [Limiter.Refund], [Limiter.Settle] and [Limiter.Release].
@@ -84,9 +88,9 @@ func (l *Limiter) Check(w http.ResponseWriter, r *http.Request, c Call) (Decisio
 	case c.Route == "":
 		o.err = fmt.Errorf("%w: Check needs Call.Route", ErrUnknownRoute)
 	case l.skips(r):
-		return Decision{Allowed: true, receipt: &receipt{backend: &l.backend}}, true
+		return Decision{Allowed: true, receipt: &receipt{limiter: l}}, true
 	default:
-		l.prepareCall(r.Context(), &who, &o)
+		l.prepare(r.Context(), &who, &o)
 	}
 	l.decide(r.Context(), &who, &o)
 	report := l.report(&o)
@@ -102,11 +106,11 @@ func (l *Limiter) checkRPC(rpc *adapt.RPC, r *http.Request, c Call) (Decision, b
 	}
 	who := l.newCaller(c, r)
 	var o outcome
-	l.prepareCall(r.Context(), &who, &o)
+	l.prepare(r.Context(), &who, &o)
 	l.decide(r.Context(), &who, &o)
 	if o.err != nil {
 		rpc.Err = o.err
-		l.logFailure(r.Context(), o.err)
+		l.logFailure(r.Context(), requestFailed, o.err)
 	}
 	return o.Decision, o.Allowed
 }
@@ -120,40 +124,36 @@ func (l *Limiter) hidesDecisions() bool { return l.opts.Observe == nil && !l.opt
 // prepareRequest finds a request's route and its charges. It reports false if there
 // is nothing to decide: no block applies, and no quota that is not charged already.
 func (l *Limiter) prepareRequest(c *caller, o *outcome) (limited bool) {
+	ctx := c.request.Context()
 	o.err = c.fill(&c.Route, new(bool), "Route", l.opts.Route)
+	if o.err != nil && l.rules.Load().Policy.DryRun {
+		l.logFailure(ctx, dryRunLeftOut, o.err)
+		return false
+	}
 	if o.err != nil {
 		return true
 	}
-	ctx := c.request.Context()
-	m := l.rules.Load().ForRequest(route.Query{Route: c.Route, Request: c.request, Routed: l.opts.Route != nil})
-	c.Route = m.Route
-	l.prepare(ctx, c, &m, o)
-	if o.err != nil || o.Blocked {
-		return true
-	}
-	if enclosed := l.skipCharged(ctx, o); enclosed {
-		return len(o.charges) > 0 || o.meters != nil
-	}
-	return len(m.Rules) > 0
+	c.query = route.Query{Route: c.Route, Request: c.request, Routed: l.opts.Route != nil}
+	l.prepare(ctx, c, o)
+	return o.limited || o.err != nil
 }
 
-// skipCharged leaves out the counts and meters that enclosing Handlers of this Limiter
-// have charged, and reports whether there is such a Handler.
-func (l *Limiter) skipCharged(ctx context.Context, o *outcome) (enclosed bool) {
+// skipCharged leaves out the counts and meters that enclosing Handlers of this Limiter have charged.
+func (l *Limiter) skipCharged(ctx context.Context, o *outcome) {
 	for v := visitOf(ctx); v != nil; v = v.enclosing {
 		if v.handlerOf != l || v.ended.Load() {
 			continue
 		}
-		enclosed = true
-		o.charges = slices.DeleteFunc(o.charges, func(ch charge) bool { return v.charges.has(ch.Key) })
+		o.charges = slices.DeleteFunc(o.charges, func(ch charge) bool { return v.charges.find(ch.Key) != nil })
 		o.meters = o.meters.without(v.meters)
+		o.limited = len(o.charges) > 0 || o.meters != nil
 	}
-	return enclosed
 }
 
 // decideAndServe is the rest of a request's life. handlerOf is nil under Limit.
 func (l *Limiter) decideAndServe(w http.ResponseWriter, c *caller, o *outcome, next http.Handler, handlerOf *Limiter) {
 	ctx := c.request.Context()
+	c.ownsBody = true
 	l.decide(ctx, c, o)
 	report := l.report(o)
 	if goOn := l.answer(w, c.request, o, &report); !goOn {
@@ -162,7 +162,7 @@ func (l *Limiter) decideAndServe(w http.ResponseWriter, c *caller, o *outcome, n
 
 	v := &visit{Context: ctx, enclosing: visitOf(ctx), handlerOf: handlerOf, charges: o.charges, meters: o.meters}
 	v.response.Start(ctx, w, &report, l.opts.FinalHeaders, v.enclosing.watcher())
-	wk := l.beginWork(&o.Decision)
+	wk := l.beginWork(&o.Decision, c.Call)
 	if wk != nil {
 		v.Context = wk.context(ctx)
 	}
@@ -177,7 +177,7 @@ func (l *Limiter) decideAndServe(w http.ResponseWriter, c *caller, o *outcome, n
 		respond.CopyBack(c.request, &v.request)
 		status := v.response.End(returned)
 		if wk != nil {
-			l.endHandler(ctx, wk, c.Call, &v.response, status)
+			l.endHandler(ctx, wk, &v.response, status)
 		}
 	}()
 	next.ServeHTTP(w, &v.request)
@@ -185,28 +185,30 @@ func (l *Limiter) decideAndServe(w http.ResponseWriter, c *caller, o *outcome, n
 }
 
 // beginWork returns nil if the admission leaves the handler nothing to set, read or give back.
-func (l *Limiter) beginWork(d *Decision) *work {
-	rc := receiptOf(d)
-	if rc == nil {
+func (l *Limiter) beginWork(d *Decision, call Call) *work {
+	if d.receipt == nil {
 		return nil
 	}
-	if unfinished := rc.beginHandler(); !unfinished && !l.opts.InContext {
+	if !d.receipt.unfinished() && !l.opts.InContext {
+		_ = d.receipt.begin(nil) // so that the Decision in an Event cannot be run
 		return nil
 	}
-	return newWork(d, rc)
+	wk := newWork(d, call)
+	_ = d.receipt.begin(wk.stop) // the request is served whatever Options.Observe has done with its Decision
+	return wk
 }
 
 // endHandler finishes a handler's work. If its error is yet to be answered by a
 // framework, and the status matters, the work ends with that answer.
-func (l *Limiter) endHandler(ctx context.Context, wk *work, call Call, response *respond.Watcher, status respond.Status) {
+func (l *Limiter) endHandler(ctx context.Context, wk *work, response *respond.Watcher, status respond.Status) {
 	if wk.watched && !wk.hasStatus() && response.Unanswered() {
-		finishLate := func(code int) { l.finish(ctx, wk, call, respond.Status{Code: code}) }
+		finishLate := func(code int) { wk.finish(ctx, respond.Status{Code: code}) }
 		if adapt.Await(ctx, finishLate) {
 			return
 		}
 	}
 	l.warnOfSilence(ctx, wk, status)
-	l.finish(ctx, wk, call, status)
+	wk.finish(ctx, status)
 }
 
 // visit is an admitted request's way through one Handler or Limit. It is also the
@@ -246,13 +248,13 @@ func (v *visit) watcher() *respond.Watcher {
 
 // report says what the headers are to show of a decision.
 func (l *Limiter) report(o *outcome) respond.Report {
-	if o.err != nil || o.binding == nil || o.Binding.Limit == Unlimited {
+	if o.err != nil || o.binding == nil {
 		return respond.Report{}
 	}
 	now := l.clock.Now()
 	r := respond.Report{
 		Now:        now,
-		Binding:    o.binding.describe(now),
+		Binding:    o.binding.headerQuota(now),
 		Refused:    !o.Allowed,
 		RetryAfter: o.RetryAfter,
 		X:          l.opts.Headers&HeadersX != 0,
@@ -262,9 +264,13 @@ func (l *Limiter) report(o *outcome) respond.Report {
 	}
 	for i := range o.charges {
 		ch := &o.charges[i]
-		q := ch.describe(now)
-		if ch.reportOnly || !ch.known() || q.Limit == Unlimited {
+		if !ch.mayBind() || !ch.known() {
 			continue
+		}
+		q := ch.headerQuota(now)
+		if ch.Answer.End != 0 {
+			start, end := periodEnding(&ch.Quota, ch.Answer.End)
+			q.Window = end.Sub(start)
 		}
 		q.Name = ch.rule.Title(ch.route)
 		r.Policy = append(r.Policy, q)
@@ -275,21 +281,19 @@ func (l *Limiter) report(o *outcome) respond.Report {
 	return r
 }
 
-// describe returns what the headers can say of a charge's quota.
-func (ch *charge) describe(now time.Time) respond.Quota {
-	u := ch.usage()
+// headerQuota returns what the headers can say of a charge's quota, less a period's length.
+func (ch *charge) headerQuota(now time.Time) respond.Quota {
+	u := ch.usage(false)
 	q := respond.Quota{Limit: u.Limit, Remaining: u.Remaining, Cost: ch.Cost, Window: u.Window, InFlight: u.InFlight, Soft: u.Soft}
+	if u.Bucket {
+		q.Refill = ch.Limit
+	}
 	if u.InFlight || u.Period == Lifetime {
 		return q
 	}
 	q.Reset = now.Add(u.ResetAfter)
-	if u.Period == 0 {
-		return q
-	}
-	start, end := ch.Key.Kind.Period(ch.Anchor, now)
-	q.Window = end.Sub(start)
 	// The store's answer takes a moment to arrive, which must not move a period's end into the next second.
-	if q.Reset.Sub(end).Abs() < time.Second && !u.Banned {
+	if end := time.UnixMilli(ch.Answer.End); !u.Banned && q.Reset.Sub(end).Abs() < time.Second {
 		q.Reset = end
 	}
 	return q
@@ -327,7 +331,7 @@ func (l *Limiter) fail(w http.ResponseWriter, r *http.Request, err error) {
 		l.opts.OnError(w, r, err)
 		return
 	}
-	l.logFailure(r.Context(), err)
+	l.logFailure(r.Context(), requestFailed, err)
 	respond.Plain(w, status)
 }
 

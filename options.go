@@ -41,8 +41,9 @@ type Options struct {
 	IPv6Prefix int
 
 	// LimitFor gives one customer's own limit, in place of the quota's and the
-	// plan's: 0 to 10^12 (1,000 for InFlight), or Unlimited. It runs for each quota of each decision,
-	// with the Call's User, Plan and the quota's own key filled in.
+	// plan's: 0 to 10^12 (1,000 for InFlight), or Unlimited. It runs for each quota of each
+	// decision, and again whenever a held request or a waiter asks anew. The Call has its
+	// User, its Plan and the quota's own key filled in.
 	LimitFor func(ctx context.Context, c Call, q Quota) (limit int64, ok bool)
 	// Skip lets a request past Handler, Limit and Check without a decision.
 	Skip func(*http.Request) bool
@@ -67,21 +68,28 @@ type Options struct {
 
 	// AnchorFor gives the instant at which one of a customer's periods starts, such
 	// as their billing date. The others repeat it, by the wall clock of its
-	// location. It runs for each quota with a Period, with the Call that LimitFor gets.
+	// location. It runs for each daily, weekly or monthly quota, with the Call that LimitFor gets.
+	//
+	// Returning false never moves a count that is open. An anchor after the count's opening,
+	// and not in the future, starts a new cycle with a fresh allowance.
 	AnchorFor func(ctx context.Context, c Call, q Quota) (anchor time.Time, ok bool)
 	// OnSettled is called once for each meter of an admitted request: when it is
 	// first settled or refunded, or else when the handler or [Limiter.Run] ends. A
 	// later Refund calls it again, with Cost 0.
 	OnSettled func(context.Context, Settlement)
+	// OnAlert is called when a count's final usage reaches a percentage in Quota.Alerts: once
+	// in the whole fleet for each count, period and percentage. It runs in the request or
+	// settlement that brought the usage, or in the background after an outage, so it should be
+	// quick. Dry runs raise alerts too, with Usage.DryRun set. A Limiter without OnAlert leaves
+	// its alerts to the next request on an instance that has one.
+	OnAlert func(context.Context, Alert)
 	// InContext puts the Decision in the handler's context, for [FromContext].
 	InContext bool
 	// FinalHeaders makes the limiter's headers replace those that the handler or a
 	// gateway's upstream sends. Without it, those of the tighter quota are sent.
 	FinalHeaders bool
-	// Instances is how many instances share the limits. From 1, an instance under
-	// OutageLocal starts from the usage that it last saw, admits its share of what
-	// was left, and adds that to the store once it is back. At 0 it starts from
-	// zero, and the store never learns what it admitted.
+	// Instances is how many instances share the limits, which sets each one's share of
+	// what was left when an outage began. At 0 they count each other through the store.
 	Instances int
 }
 
@@ -108,7 +116,8 @@ func (o *Options) complete() (Options, error) {
 	if o != nil {
 		c = *o
 	}
-	c.Keys, c.Meters = maps.Clone(c.Keys), maps.Clone(c.Meters)
+	c.Keys = maps.Clone(c.Keys)
+	c.Meters = maps.Clone(c.Meters)
 	c.IPv6Prefix = cmp.Or(c.IPv6Prefix, 64)
 	c.Headers = cmp.Or(c.Headers, HeadersX)
 	c.Timeout = cmp.Or(c.Timeout, 250*time.Millisecond)
@@ -135,3 +144,23 @@ func (o *Options) complete() (Options, error) {
 }
 
 func (o *Options) logger() *slog.Logger { return cmp.Or(o.Logger, slog.Default()) }
+
+// env returns what a policy can rely on, given these options.
+func (o *Options) env() rules.Env {
+	return rules.Env{
+		Keys:       slices.Collect(maps.Keys(o.Keys)),
+		Meters:     slices.Collect(maps.Keys(o.Meters)),
+		LimitFor:   o.LimitFor != nil,
+		IPv6Prefix: o.IPv6Prefix,
+	}
+}
+
+func (o *Options) checkCost(meter string, cost int64) error {
+	if _, ok := o.Meters[meter]; !ok {
+		return fmt.Errorf("ratelimit: unknown meter %.200q: it is not in Options.Meters", meter)
+	}
+	if !rules.ValidCost(cost) {
+		return fmt.Errorf("ratelimit: meter %.200q: cost %d is not 0 to 10^12", meter, cost)
+	}
+	return nil
+}

@@ -122,7 +122,7 @@ func (c *caller) findOverrides(stored, policy *rules.Overrides, kinds []string, 
 // rules, and for how long. That is [store.Never] if a block has no end.
 func (c *caller) blocked(applying []*rules.Rule, now time.Time) (wait time.Duration, blocked bool) {
 	for _, o := range c.overrides {
-		if !o.Block || o.Quota != "" && !slices.ContainsFunc(applying, o.Names) {
+		if !blocks(o, applying) {
 			continue
 		}
 		if o.Ends.IsZero() {
@@ -132,6 +132,20 @@ func (c *caller) blocked(applying []*rules.Rule, now time.Time) (wait time.Durat
 		blocked = true
 	}
 	return wait, blocked
+}
+
+// blockers returns the By of each override that blocks the caller from a decision with these rules.
+func (c *caller) blockers(applying []*rules.Rule) (kinds []string) {
+	for _, o := range c.overrides {
+		if blocks(o, applying) && !slices.Contains(kinds, o.Identity()) {
+			kinds = append(kinds, o.Identity())
+		}
+	}
+	return kinds
+}
+
+func blocks(o *rules.CheckedOverride, applying []*rules.Rule) bool {
+	return o.Block && (o.Quota == "" || slices.ContainsFunc(applying, o.Names))
 }
 
 // exempt reports whether an override lifts a rule for the caller.

@@ -4,201 +4,279 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/ratelimit/ratelimit/internal/guard"
+	"github.com/ratelimit/ratelimit/internal/rules"
 	"github.com/ratelimit/ratelimit/store"
 )
 
-// receipt is what an admission charged. It is safe for concurrent use. The
-// receipt of a refusal is nil, and has nothing to correct.
-type receipt struct {
-	*backend
-	admitted time.Time // zero without slots
-	meters   *meters   // nil unless Options.OnSettled is to be told of any
-
-	mu       sync.Mutex
-	charges  charges
-	spent    bool        // it has been run, released or refunded
-	retrying bool        // a correction is waiting for the store
-	renewal  *time.Timer // set while work holds its slots
+// Settle replaces the estimate that d charged to a meter with the real cost,
+// which may be 0. A lower cost comes off the original charge, unless that has
+// expired or was reset. A higher one is charged now, even past the limit.
+//
+// The first settlement of a meter wins. Errors are as for [Limiter.Refund].
+func (l *Limiter) Settle(ctx context.Context, d Decision, meter string, cost int64) error {
+	if err := l.opts.checkCost(meter, cost); err != nil {
+		return err
+	}
+	if d.receipt == nil {
+		return d.lostReceipt()
+	}
+	return d.receipt.settle(ctx, meter, cost)
 }
 
-func receiptOf(d *Decision) *receipt {
-	rc, _ := d.receipt.(*receipt)
-	return rc
+// Refund gives back all that d charged, once, except what has expired or was
+// reset. It works on a context that has ended, and does nothing for a refusal.
+//
+// An error that wraps [ErrUnavailable] says that the store has not confirmed the
+// correction. There is no need to call again: the Limiter makes it once the store is
+// back. Only if the store's reply was lost is it not repeated, since that could refund twice.
+//
+// It is an error if d comes from [Limiter.Peek], or was encoded and decoded.
+func (l *Limiter) Refund(ctx context.Context, d Decision) error {
+	if d.receipt == nil {
+		return d.lostReceipt()
+	}
+	return d.receipt.refund(ctx)
 }
 
-// amendment says what is to be done with a receipt.
-type amendment struct {
-	// charge notes a correction on a charge, and reports whether it concerns it.
-	charge func(*charge) bool
-	// meter reports whether OnSettled is due for a meter, and with what cost. It may be nil.
-	meter func(*meter) (cost int64, due bool, err error)
-	// ends says that the slots are given back.
-	ends bool
+// Release gives back d's in-flight slots, once, and leaves its other charges. It
+// is for a slot from Allow, Wait or Check that is not passed to [Limiter.Run]. Such
+// a slot is not renewed, and so is held for at most its lease.
+//
+// Errors are as for [Limiter.Refund].
+func (l *Limiter) Release(ctx context.Context, d Decision) error {
+	if d.receipt == nil {
+		return d.lostReceipt()
+	}
+	return d.receipt.release(ctx)
 }
 
-// correct sends a correction to the store, and then tells Options.OnSettled.
-func (rc *receipt) correct(ctx context.Context, k amendment) error {
-	if rc == nil {
+// lostReceipt returns the error for a Decision without a receipt. A refusal needs none.
+func (d *Decision) lostReceipt() error {
+	if !d.Allowed {
 		return nil
 	}
-	rc.mu.Lock()
-	if k.ends {
-		rc.spent = true
-		rc.stopRenewal()
-	}
-	err := storeError(rc.send(ctx, k.charge))
-	var settled []Settlement
-	for i := 0; rc.meters != nil && k.meter != nil && i < len(rc.meters.list); i++ {
-		m := &rc.meters.list[i]
-		if cost, due, costErr := k.meter(m); due {
-			m.reported = true
-			settled = append(settled, Settlement{rc.meters.call, rc.meters.route, m.name, m.estimate, cost, cmp.Or(costErr, err), nil})
-		}
-	}
-	rc.mu.Unlock()
-
-	for _, s := range settled {
-		rc.opts.OnSettled(ctx, s)
-	}
-	return err
+	return errors.New("ratelimit: the Decision stands for no charge: it comes from Peek, or has been through an encoding such as JSON; " +
+		"pass the value that Allow, Wait or Check returned, in the same process")
 }
 
-// send corrects the charges that note reports. rc.mu is held.
-func (rc *receipt) send(ctx context.Context, note func(*charge) bool) error {
-	claims := make([]*guard.Claim, 0, 4)
-	for i := range rc.charges {
-		if ch := &rc.charges[i]; note(ch) {
-			claims = append(claims, &ch.Claim)
-		}
-	}
-	err := rc.guard.Correct(ctx, claims)
-	again := false
-	for _, c := range claims {
-		if c.Uncorrected() {
-			again = again || rc.opts.Instances > 0 || c.Key.Kind == store.InFlight
-		} else if c.FinalCost() < c.Cost {
-			rc.waiters.Wake(c.Key)
-		}
-	}
-	if again && !rc.retrying {
-		rc.retrying = true
-		rc.guard.Retry(rc.charges.claims(), rc.retry)
-	}
-	return err
+// receipt is what an admission charged. It is safe for concurrent use.
+type receipt struct {
+	limiter *Limiter
+	meters  *meters // nil unless Options.OnSettled is to be told of any
+
+	mu      sync.Mutex
+	charges charges
+	spent   bool         // it has been run, released or refunded
+	lease   *guard.Lease // set while its work runs
 }
 
-// retry sends the corrections that the store has not had, and reports whether none is left.
-func (rc *receipt) retry() (done bool) {
-	rc.mu.Lock()
-	defer rc.mu.Unlock()
-	_ = rc.send(context.Background(), (*charge).Uncorrected) // a later Refund or Settle reports it
-	rc.retrying = slices.ContainsFunc(rc.charges.claims(), (*guard.Claim).Uncorrected)
-	return !rc.retrying
+// meters is what Options.OnSettled is to be told of one admission.
+type meters struct {
+	call  Call
+	route string
+	list  []meter
+}
+
+// meter is one meter of an admission, even if no quota has counted it.
+type meter struct {
+	name               string
+	estimate           int64
+	rules              []*rules.Rule
+	reported, refunded bool
+}
+
+// meters lists the meters of the rules, if Options.OnSettled is set and there are any.
+func (c *caller) meters(m *rules.Match) *meters {
+	if c.opts.OnSettled == nil {
+		return nil
+	}
+	var list []meter
+	for _, r := range m.Rules {
+		if r.Meter == "" {
+			continue
+		}
+		i := slices.IndexFunc(list, func(m meter) bool { return m.name == r.Meter })
+		if i < 0 {
+			_, _ = c.callFor(r) // fills in whose cost it is; an error has been reported if a quota needed that
+			i = len(list)
+			list = append(list, meter{name: r.Meter, estimate: c.cost(r)})
+		}
+		list[i].rules = append(list[i].rules, r)
+	}
+	if list == nil {
+		return nil
+	}
+	return &meters{call: c.Call, route: m.Route, list: list}
+}
+
+// without returns the meters that others lacks, or nil if there are none. Both may be nil.
+func (ms *meters) without(others *meters) *meters {
+	if ms == nil || others == nil {
+		return ms
+	}
+	for i := range others.list {
+		ms.list = slices.DeleteFunc(ms.list, func(m meter) bool { return m.name == others.list[i].name })
+	}
+	if len(ms.list) == 0 {
+		return nil
+	}
+	return ms
+}
+
+// counts reports whether work that ended with this status keeps its cost under any of the meter's rules.
+func (m *meter) counts(status int) bool {
+	return slices.ContainsFunc(m.rules, func(r *rules.Rule) bool { return r.Counts(status) && !r.Clears(status) })
+}
+
+// watched reports whether the meter's cost depends on the status.
+func (m meter) watched() bool {
+	return !slices.ContainsFunc(m.rules, func(r *rules.Rule) bool { return len(r.Statuses) == 0 })
+}
+
+// correction says what has become of an admission.
+type correction struct {
+	// charge notes it on a charge, and reports whether it concerns that charge.
+	charge func(*charge) bool
+	// meter reports whether Options.OnSettled is due for a meter, and with what cost. It may be nil.
+	meter func(*meter) (cost int64, due bool, err error)
+	// spends says that no work can run under the admission any more.
+	spends bool
 }
 
 func (rc *receipt) settle(ctx context.Context, name string, cost int64) error {
-	return rc.correct(ctx, amendment{
+	return rc.correct(ctx, correction{
 		charge: func(ch *charge) bool {
-			if ch.rule.Meter == name {
-				ch.Settle(cost)
+			if ch.rule.Meter != name {
+				return false
 			}
-			return ch.rule.Meter == name
+			ch.Settle(cost)
+			return true
 		},
 		meter: func(m *meter) (int64, bool, error) { return cost, m.name == name && !m.reported, nil },
 	})
 }
 
 func (rc *receipt) refund(ctx context.Context) error {
-	return rc.correct(ctx, amendment{
-		charge: func(ch *charge) bool { ch.Refund(); return true },
-		meter: func(m *meter) (int64, bool, error) {
-			due := !m.refunded
-			m.refunded = true
-			return 0, due, nil
+	return rc.correct(ctx, correction{
+		charge: func(ch *charge) bool {
+			ch.Refund()
+			return true
 		},
-		ends: true,
+		meter:  (*meter).refund,
+		spends: true,
 	})
 }
 
+// refund notes that the meter's cost is given back, which is reported once.
+func (m *meter) refund() (cost int64, due bool, err error) {
+	due = !m.refunded
+	m.refunded = true
+	return 0, due, nil
+}
+
 func (rc *receipt) release(ctx context.Context) error {
-	return rc.correct(ctx, amendment{charge: (*charge).release, ends: true})
+	return rc.correct(ctx, correction{
+		charge: func(ch *charge) bool {
+			if ch.rule.InFlight {
+				ch.Refund()
+			}
+			return ch.rule.InFlight
+		},
+		spends: true,
+	})
 }
 
-// release gives the charge back if it is a slot, and reports whether it is.
-func (ch *charge) release() bool {
-	if ch.rule.InFlight {
-		ch.Refund()
+// correct sends a correction to the store, and then tells Options.OnSettled.
+func (rc *receipt) correct(ctx context.Context, k correction) error {
+	settlements, err := rc.send(ctx, k)
+	for _, s := range settlements {
+		rc.limiter.opts.OnSettled(ctx, s)
 	}
-	return ch.rule.InFlight
+	return err
 }
 
-var errLeaseEnded = errors.New("ratelimit: the slot's lease has ended")
+// send is the part of correct that holds the lock. It returns the settlements that are due.
+func (rc *receipt) send(ctx context.Context, k correction) ([]Settlement, error) {
+	rc.mu.Lock()
+	defer rc.mu.Unlock()
+	if k.spends {
+		rc.spent = true
+	}
+	concerned := make([]*guard.Charge, 0, 4)
+	for i := range rc.charges {
+		ch := &rc.charges[i]
+		if k.charge(ch) {
+			concerned = append(concerned, &ch.Charge)
+		}
+	}
+	rc.charges.lendContext(ctx)
+	defer rc.charges.takeContextBack()
+	err := storeError(rc.limiter.guard.Correct(ctx, concerned))
+	if rc.meters == nil || k.meter == nil {
+		return nil, err
+	}
 
-// begin claims the receipt for one run of its work, and renews its slots until
-// they are given back.
-func (rc *receipt) begin() error {
+	var settlements []Settlement
+	for i := range rc.meters.list {
+		m := &rc.meters.list[i]
+		cost, due, costErr := k.meter(m)
+		if !due {
+			continue
+		}
+		m.reported = true
+		settlements = append(settlements, Settlement{
+			Call: rc.meters.call, Route: rc.meters.route, Meter: m.name, Estimate: m.estimate,
+			Cost: cost, Err: cmp.Or(costErr, err), Quotas: rc.charges.usageOf(m.name),
+		})
+	}
+	return settlements, err
+}
+
+// usageOf describes the counts of one meter.
+func (list charges) usageOf(meter string) (quotas []Usage) {
+	for i := range list {
+		ch := &list[i]
+		if ch.rule.Meter == meter && ch.known() {
+			quotas = append(quotas, ch.usage(true))
+		}
+	}
+	return quotas
+}
+
+var errSpent = errors.New("ratelimit: the decision was already run, released or refunded")
+
+// begin claims the receipt for one run of its work. Until end, its slots and its
+// charges in progress are renewed, and Shutdown calls stop.
+func (rc *receipt) begin(stop func(context.Context)) (err error) {
 	rc.mu.Lock()
 	defer rc.mu.Unlock()
 	if rc.spent {
-		return errors.New("ratelimit: the decision was already run, released or refunded")
+		return errSpent
 	}
 	rc.spent = true
-	lease := rc.shortestLease()
-	if lease == 0 {
+	if !rc.unfinished() {
 		return nil
 	}
-	held := rc.clock.Now().Sub(rc.admitted)
-	for i := range rc.charges {
-		if ch := &rc.charges[i]; ch.rule.InFlight && ch.Charged() && !ch.reportOnly && held >= ch.Lease {
-			return fmt.Errorf("%w: it was %v, and the decision is %v old", errLeaseEnded, ch.Lease, held.Round(time.Millisecond))
-		}
+	held := rc.charges.forGuard()
+	rc.lease, err = rc.limiter.guard.Hold(held, stop)
+	if errors.Is(err, guard.ErrLeaseEnded) && !rc.charges.enforced() { // a policy in dry run stops no work
+		held = slices.DeleteFunc(held, func(ch *guard.Charge) bool { return ch.Key.Kind == store.InFlight })
+		rc.lease, err = rc.limiter.guard.Hold(held, stop)
 	}
-	rc.renewal = time.AfterFunc(lease/3-held, rc.renew)
-	return nil
+	return err
 }
 
-// beginHandler is begin for a request, which is served whatever Options.Observe has
-// done with its Decision. It reports whether there will be anything to finish.
-func (rc *receipt) beginHandler() bool {
-	_ = rc.begin()
-	costs, status, slots := rc.charges.needs()
-	return costs || status || slots || rc.meters != nil
-}
-
-// shortestLease returns 0 if the admission holds no slot.
-func (rc *receipt) shortestLease() (lease time.Duration) {
-	for i := range rc.charges {
-		if ch := &rc.charges[i]; ch.rule.InFlight && ch.Charged() && (lease == 0 || ch.Lease < lease) {
-			lease = ch.Lease
-		}
-	}
-	return lease
-}
-
-// renew extends the leases. It takes no lock meanwhile, so that it never delays the work's end.
-func (rc *receipt) renew() {
-	next := rc.shortestLease() / 3
-	for i := range rc.charges {
-		if ch := &rc.charges[i]; ch.rule.InFlight && ch.Charged() && rc.guard.Renew(&ch.Claim) != nil {
-			next = rc.shortestLease() / 20
-		}
-	}
+// end stops the renewals.
+func (rc *receipt) end() {
 	rc.mu.Lock()
-	defer rc.mu.Unlock()
-	if rc.renewal != nil {
-		rc.renewal.Reset(next)
-	}
+	lease := rc.lease
+	rc.mu.Unlock()
+	lease.End()
 }
 
-func (rc *receipt) stopRenewal() {
-	if rc.renewal != nil {
-		rc.renewal.Stop()
-		rc.renewal = nil
-	}
-}
+// unfinished reports whether there is anything to do when the admission's work ends.
+func (rc *receipt) unfinished() bool { return rc.meters != nil || rc.charges.unfinished() }

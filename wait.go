@@ -10,12 +10,8 @@ import (
 	"github.com/ratelimit/ratelimit/store"
 )
 
-const (
-	// waitPoll is how often the first waiter on a count looks for changes made elsewhere.
-	waitPoll = 900 * time.Millisecond
-	// maxAsking keeps waiters on many different counts from overloading the store.
-	maxAsking = 128
-)
+// maxAsking keeps waiters on many different counts from overloading the store.
+const maxAsking = 128
 
 // Wait is like [Limiter.Allow], but sleeps through refusals, each of which is a
 // decision of its own. It starts no ban.
@@ -23,52 +19,48 @@ const (
 // A Limiter serves the waiters on a count in order of arrival, whatever their cost,
 // and only the first asks the store. Nobody waits behind a waiter who is held up by
 // another count, except briefly, so that one who needs two busy counts is served
-// too. Room that comes free early is noticed at once if this Limiter
-// freed it, and otherwise within a second.
+// too. Room that comes free early is noticed at once if this Limiter freed it, and
+// otherwise within a second. Instances that wait for the same slots take turns.
 //
 // Wait fails at once, with the last refusal, if waiting cannot help or ctx would
-// end first; the latter error wraps [context.DeadlineExceeded]. A wait for an
-// in-flight slot has no known end, and so lasts until ctx ends.
+// end first; the latter error wraps [context.DeadlineExceeded]. Some waits have no known
+// end, and so last until ctx ends: for a slot, for charges in progress, and for the
+// store once this instance has used its share of an outage.
 func (l *Limiter) Wait(ctx context.Context, c Call) (Decision, error) {
 	deadline, _ := ctx.Deadline()
 	w := l.waiters.Arrive(deadline)
 	defer w.Leave()
 	var last Decision
 	for {
-		select { // what has happened so far is about to be looked at
-		case <-w.Woken:
-		default:
-		}
+		w.Reset()
 		who := l.newCaller(c, nil)
 		var o outcome
-		l.prepareCall(ctx, &who, &o)
+		l.prepare(ctx, &who, &o)
 		last.Route = o.Route
 
-		first, ahead := w.Turn(o.charges.queues())
-		if first {
-			for i := range o.charges {
-				o.charges[i].StartsNoBan = o.charges[i].Ban > 0
+		place := w.Turn(o.charges.needs(func(ch *charge) bool { return !ch.reportOnly && !ch.Soft }))
+		var wait time.Duration // as far as it is known
+		switch {
+		case place.First:
+			l.attempt(ctx, &who, &o)
+			if o.err != nil || o.Allowed {
+				return o.Decision, o.err
 			}
-			l.askWithinBound(ctx, func() { l.decide(ctx, &who, &o) })
-			if last = o.Decision; o.err != nil || o.Allowed {
-				return last, o.err
-			}
-		} else if !ahead.Until.IsZero() {
-			last = Decision{Route: o.Route, RetryAfter: max(0, time.Until(ahead.Until)), Binding: ahead.Reason, Quotas: []Usage{ahead.Reason}}
+			last = o.Decision
+			_, wait = o.obstacle()
+		case !place.Hold.Until.IsZero():
+			wait = max(0, time.Until(place.Hold.Until))
+			o.refuseBehind(place, wait)
+			last = o.Decision
 		}
-		if first || !ahead.Until.IsZero() {
-			if err := hopeless(&last, deadline); err != nil {
-				return last, err
-			}
+		if err := hopeless(&last, wait, deadline); err != nil {
+			return last, err
 		}
 
-		if first {
-			l.sleep(ctx, w, &o, who.overridesEnd())
+		if place.First {
+			l.sleep(ctx, w, &who, &o, nil)
 		} else {
-			select {
-			case <-w.Woken:
-			case <-ctx.Done():
-			}
+			w.Sleep(ctx, nil)
 		}
 		if ctx.Err() != nil {
 			return last, ctx.Err()
@@ -76,23 +68,62 @@ func (l *Limiter) Wait(ctx context.Context, c Call) (Decision, error) {
 	}
 }
 
-// queues returns the counts on which a waiter has to wait for its turn. There are
-// none if it can never be admitted, so that it finds that out at once.
-func (list charges) queues() (keys []store.Key) {
+// needs returns the counts, of the charges that pass the test, on which a waiter waits
+// for its turn. There are none if it can never be admitted, so that it finds that out at once.
+func (list charges) needs(test func(*charge) bool) (needs []waitq.Need) {
 	for i := range list {
-		switch ch := &list[i]; {
-		case ch.reportOnly:
-		case guard.NeverFits(&ch.Charge):
+		ch := &list[i]
+		if !ch.reportOnly && ch.NeverFits() {
 			return nil
-		default:
-			keys = append(keys, ch.Key)
+		}
+		if test(ch) {
+			needs = append(needs, waitq.Need{Key: ch.Key, Cost: ch.Cost})
 		}
 	}
-	return keys
+	return needs
 }
 
-// askWithinBound calls ask once few enough other waiters are using the store, or ctx has ended.
-func (l *Limiter) askWithinBound(ctx context.Context, ask func()) {
+// attempt is one of Wait's decisions.
+func (l *Limiter) attempt(ctx context.Context, c *caller, o *outcome) {
+	for i := range o.charges {
+		ch := &o.charges[i]
+		ch.StartsNoBan = ch.Ban != nil
+	}
+	if !o.decided() {
+		l.inTurn(ctx, o, l.takeUnlessDone)
+	}
+	l.observe(ctx, c, o)
+}
+
+// inTurn takes a waiter's charges, once other instances have had their chance at its slots.
+func (l *Limiter) inTurn(ctx context.Context, o *outcome, take func(context.Context, *outcome)) {
+	for i := range o.charges {
+		if ch := &o.charges[i]; ch.rule.InFlight {
+			l.turns.Yield(ctx, ch.Key)
+		}
+	}
+	l.withinBound(ctx, func() { take(ctx, o) })
+	if !o.Allowed {
+		return
+	}
+	for i := range o.charges {
+		ch := &o.charges[i]
+		if ch.rule.InFlight && !ch.reportOnly && ch.room() == 0 && l.Health().Instances > 1 {
+			l.turns.Filled(ch.Key)
+		}
+	}
+}
+
+// freed is called when this instance has given back units of a count.
+func (l *Limiter) freed(key store.Key) {
+	if key.Kind == store.InFlight {
+		l.turns.Freed(key)
+	}
+	l.waiters.Wake(key)
+}
+
+// withinBound calls ask once few enough other waiters are using the store, or ctx has ended.
+func (l *Limiter) withinBound(ctx context.Context, ask func()) {
 	select {
 	case l.asking <- struct{}{}:
 		defer func() { <-l.asking }()
@@ -101,54 +132,127 @@ func (l *Limiter) askWithinBound(ctx context.Context, ask func()) {
 	ask()
 }
 
-// hopeless returns an error if a refusal will outlast the deadline, which may be zero.
-func hopeless(d *Decision, deadline time.Time) error {
+// obstacle returns the charge that holds a refused caller up, or nil for a block. The
+// wait is the longest that is known: 0 if there are only hints, and negative for never.
+func (o *outcome) obstacle() (ch *charge, wait time.Duration) {
+	if o.binding == nil || !o.binding.Brief {
+		return o.binding, o.RetryAfter
+	}
+	ch = o.binding
+	for i := range o.charges {
+		other := &o.charges[i]
+		if other.refuses() && !other.Brief && other.Answer.Wait > wait {
+			ch = other
+			wait = other.Answer.Wait
+		}
+	}
+	return ch, wait
+}
+
+// refuseBehind makes the outcome a refusal by the count on which others are ahead,
+// without asking the store. A wait of 0 is not known.
+func (o *outcome) refuseBehind(place waitq.Place, wait time.Duration) {
+	own := o.charges.find(place.Key)
+	ch := charge{terms: own.terms}
+	ch.Quota = own.Quota
+	ch.Cost = own.Cost
+	ch.Source = guard.Stored
+	if place.Hold.Degraded {
+		ch.Source = guard.Local
+	}
+	ch.Answer = place.Hold.Answer
+	if !ch.Answer.Exceeded { // whatever room there is goes to those ahead
+		ch.Answer = store.Answer{Used: ch.Capacity(), Exceeded: true}
+	}
+	ch.Answer.Wait = store.Soon
+	if wait > 0 {
+		ch.Answer.Wait = wait
+	}
+	*o = outcome{Decision: Decision{Route: o.Route}, charges: charges{ch}}
+	o.read(false)
+}
+
+// hopeless returns an error if a refusal's wait will outlast the deadline, which may be zero.
+func hopeless(d *Decision, wait time.Duration, deadline time.Time) error {
 	switch {
-	case d.RetryAfter < 0 && d.Blocked:
+	case wait < 0 && d.Blocked:
 		return fmt.Errorf("ratelimit: route %q: waiting cannot help, as the caller is blocked", d.Route)
-	case d.RetryAfter < 0:
-		return fmt.Errorf("ratelimit: route %q: waiting cannot help, as the call never fits a limit of %d", d.Route, d.Binding.Limit)
-	case !deadline.IsZero() && !d.Binding.InFlight && time.Until(deadline) <= d.RetryAfter:
-		return fmt.Errorf("ratelimit: route %q: the wait is %v: %w", d.Route, d.RetryAfter, context.DeadlineExceeded)
+	case wait < 0:
+		return fmt.Errorf("ratelimit: route %q: waiting cannot help, as the call will never fit a limit of %d", d.Route, d.Binding.Limit)
+	case wait > 0 && !deadline.IsZero() && time.Until(deadline) <= wait:
+		return fmt.Errorf("ratelimit: route %q: the wait is %v: %w", d.Route, wait, context.DeadlineExceeded)
 	}
 	return nil
 }
 
-// sleep returns when a refused waiter should ask again, or ctx has ended. Its looks
-// at the store are peeks, which are neither decisions nor counted attempts.
-func (l *Limiter) sleep(ctx context.Context, w *waitq.Waiter[Usage], o *outcome, overridesEnd time.Time) {
-	hold := waitq.Hold[Usage]{Reason: o.Binding}
+// sleep returns when a refused waiter, who is first in its queues, should ask again. It
+// also returns when ctx ends or giveUp, which may be nil, receives. Its looks at the
+// store are peeks, which are neither decisions nor counted attempts.
+func (l *Limiter) sleep(ctx context.Context, w *waitq.Waiter, c *caller, o *outcome, giveUp <-chan time.Time) {
+	ch, wait := o.obstacle()
 	var due <-chan time.Time
-	if !o.Binding.InFlight {
-		hold.Until, due = time.Now().Add(o.RetryAfter), time.After(o.RetryAfter)
+	switch {
+	case ch == nil || !ch.Brief:
+		due = time.After(wait)
+	case ch.Source != guard.Stored: // in an outage there is nothing to peek at
+		due = time.After(ch.Answer.Wait)
 	}
-	if o.binding != nil {
-		w.HeldUp(o.binding.Key, hold)
+	imminent := false
+	if ch != nil {
+		hold := waitq.Hold{Key: ch.Key, Answer: ch.Answer, Degraded: o.Degraded}
+		if !ch.Brief {
+			hold.Until = time.Now().Add(wait)
+		}
+		w.HeldUp(hold)
+		imminent = ch.Brief && ch.Source == guard.Stored
 	}
-	for poll := time.Tick(waitPoll); ; {
+
+	overridesEnd := c.overridesEnd()
+	for {
 		select {
-		case <-poll:
+		case <-time.After(l.waiters.PollInterval(imminent)):
 		case <-due:
+			return
+		case <-giveUp:
 			return
 		case <-w.Woken:
 			return
 		case <-ctx.Done():
 			return
 		}
-		l.stored.current() // a change of the overrides wakes all waiters
-		if !overridesEnd.IsZero() && l.clock.Now().After(overridesEnd) || o.binding != nil && l.hasRoom(ctx, o.binding) {
+		l.guard.Look(ctx) // a change of the overrides wakes all waiters
+		if !overridesEnd.IsZero() && l.clock.Now().After(overridesEnd) {
+			return
+		}
+		if ch != nil && l.worthAsking(ctx, ch) {
 			return
 		}
 	}
 }
 
-// hasRoom reports whether a charge that was refused may now be admitted.
-func (l *Limiter) hasRoom(ctx context.Context, ch *charge) bool {
-	claim := &guard.Claim{Charge: ch.Charge}
+// worthAsking reports whether a charge that was refused would now be admitted, or
+// refused with a wait that is known.
+func (l *Limiter) worthAsking(ctx context.Context, refused *charge) bool {
+	peek := refused.again()
 	var err error
-	l.askWithinBound(ctx, func() { err = l.guard.Peek(ctx, []*guard.Claim{claim}) })
-	if err != nil {
-		return ch.rule.InFlight // in an outage, a lease may have ended without anyone being woken
+	l.withinBound(ctx, func() { err = l.guard.Peek(ctx, []*guard.Charge{peek}) })
+	if err != nil { // an outage has begun, and its policy may admit what the store had no room for
+		return refused.Brief && refused.Source == guard.Stored
 	}
-	return !claim.Count.Exceeded
+	if refused.Brief && !refused.rule.InFlight && !peek.Answer.Crowded {
+		return true
+	}
+	return !peek.Answer.Exceeded
+}
+
+// again returns the same charge without its answer, to peek with.
+func (ch *charge) again() *guard.Charge {
+	again := &guard.Charge{Outage: ch.Outage, Breadth: ch.Breadth}
+	again.Quota = ch.Quota
+	again.Alerts = nil
+	again.Cost = ch.Cost
+	again.Lease = ch.Lease
+	again.InProgress = ch.InProgress
+	again.Soft = ch.Soft
+	return again
 }

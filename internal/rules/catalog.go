@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -19,12 +20,7 @@ type Catalog struct {
 // Catalog indexes the Set's rules by their counts.
 func (s *Set) Catalog() Catalog {
 	c := Catalog{rules: map[store.Key]*Rule{}, trials: map[store.Key]*Rule{}, shared: map[store.Key]bool{}, defaults: s.defaults}
-	lists := append([][]*Rule{s.allRoutes, s.defaults}, s.entries...)
-	for _, name := range s.limits.names() {
-		m, _ := s.ForCall(name, false) // a route given to Limit is always known
-		lists = append(lists, m.Rules)
-	}
-	for _, r := range slices.Concat(lists...) {
+	for _, r := range s.rulesInForce() {
 		switch first := c.rules[r.id()]; {
 		case r.trialCount != "":
 			c.trials[r.id()], c.trials[r.key(r.trialCount)] = r, r
@@ -68,4 +64,62 @@ func (c Catalog) Find(key store.Key, all map[store.Key]bool) (r *Rule, route str
 		}
 	}
 	return nil, ""
+}
+
+// Count is a count that the policy names. Its Key has no owner.
+type Count struct {
+	Rule  *Rule
+	Key   store.Key
+	Route string // for Usage.Route
+}
+
+// CountsNamed returns the distinct counts of the quotas with this Label or Name: those of
+// a route, if it is given and has any, and otherwise those of the whole policy. Dry runs
+// come last in the same way. With perRoute, Default's counts can only be found by route.
+func (s *Set) CountsNamed(name, route string, perRoute bool) ([]Count, error) {
+	var counts []Count
+	add := func(m *Match, list []*Rule) {
+		for _, r := range list {
+			if name == "" || r.Label != name && r.Name != name {
+				continue
+			}
+			key := m.Key(r)
+			if !slices.ContainsFunc(counts, func(c Count) bool { return c.Key == key }) {
+				counts = append(counts, Count{Rule: r, Key: key, Route: m.RouteOf(r)})
+			}
+		}
+	}
+	switch route {
+	case "":
+	case AllRoutes:
+		add(&Match{Set: s}, s.allRoutes)
+	default:
+		m, _ := s.ForCall(route, true)
+		add(&m, m.Rules)
+	}
+	if len(counts) == 0 {
+		add(&Match{Set: s}, s.rulesInForce())
+		if slices.ContainsFunc(counts, func(c Count) bool { return c.Rule.perRoute }) && (perRoute || route != "") {
+			return nil, fmt.Errorf("quota %.200q is in Default, which keeps a count for each route; set Call.Route to a route without an entry", name)
+		}
+	}
+	if len(counts) == 0 {
+		return nil, fmt.Errorf("unknown quota %.200q: no quota has that Label or Name", name)
+	}
+	isDryRun := func(c Count) bool { return c.Rule.DryRun }
+	if enforced := slices.DeleteFunc(slices.Clone(counts), isDryRun); len(enforced) > 0 {
+		return enforced, nil
+	}
+	return counts, nil
+}
+
+// rulesInForce returns the rules of the policy, and those given to Limit that it has
+// not replaced. A rule may be listed twice.
+func (s *Set) rulesInForce() []*Rule {
+	lists := append([][]*Rule{s.allRoutes, s.defaults}, s.entries...)
+	for _, name := range s.limits.names() {
+		m, _ := s.ForCall(name, false) // a route given to Limit is always known
+		lists = append(lists, m.Rules)
+	}
+	return slices.Concat(lists...)
 }

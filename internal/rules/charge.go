@@ -86,12 +86,7 @@ func (s *Set) Ban(r *Rule) *store.Ban {
 // linkBans finds the siblings of each ban: the counts with the same name, another
 // window or kind, and a ban of their own.
 func (s *Set) linkBans() {
-	lists := append([][]*Rule{s.allRoutes, s.defaults}, s.entries...)
-	for _, name := range s.limits.names() {
-		m, _ := s.ForCall(name, false) // a route given to Limit is always known
-		lists = append(lists, m.Rules)
-	}
-	banning := slices.DeleteFunc(slices.Concat(lists...), func(r *Rule) bool { return r.Charge.Ban == nil })
+	banning := slices.DeleteFunc(s.rulesInForce(), func(r *Rule) bool { return r.Charge.Ban == nil })
 
 	counts := map[string][]store.Key{} // by name, and without it
 	for _, r := range banning {

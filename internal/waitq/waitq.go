@@ -12,6 +12,7 @@ package waitq
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,162 +21,424 @@ import (
 	"github.com/ratelimit/ratelimit/store"
 )
 
-// briefWait is the longest that a waiter keeps others from a count that does not hold it up.
-const briefWait = 2 * time.Second
+const (
+	// briefWait is the longest that a waiter keeps others from a count that does not hold it up.
+	briefWait = 2 * time.Second
 
-// Queues holds a queue for each count that somebody waits on. R is the reason why
-// the first of a queue is held up. The zero value is ready, and is safe for
-// concurrent use. Its memory follows the number of waiters.
-type Queues[R any] struct {
-	size atomic.Int64 // len(waiters), so that Wake takes no lock while nobody waits
+	// Bounded waiters get no place past these.
+	maxPerCount = 1000
+	maxInAll    = 10_000
+)
+
+// Queues holds a queue for each count that somebody waits on. The zero value is
+// ready, and is safe for concurrent use. Its memory follows the number of waiters.
+type Queues struct {
+	size atomic.Int64 // len(waiters), so that nobody takes the lock while nobody waits
 
 	mu       sync.Mutex
-	queues   map[store.Key]*queue[R]
-	waiters  map[*Waiter[R]]struct{}
+	queues   map[store.Key]*queue
+	waiters  map[*Waiter]struct{}
 	arrivals uint64
+	bounded  int // the bounded waiters that have been given a place
 }
 
-type queue[R any] struct {
-	waiters []*Waiter[R]      // in order of arrival
+type queue struct {
+	waiters []*Waiter         // in order of arrival
 	needs   map[store.Key]int // how many of them need each count
-	hold    Hold[R]           // of the first
+	hold    Hold              // of the first
+	// short says that the count has too little room for its waiters, as far as is known.
+	short bool
 	// soonest is no later than any waiter's deadline. It is zero if none has one.
 	soonest time.Time
 }
 
-// Hold says until when the first of a queue expects to wait, and why. It is zero
-// if that is not known.
-type Hold[R any] struct {
-	Until  time.Time
-	Reason R
+// Need is the units that a waiter wants of one count.
+type Need struct {
+	Key  store.Key
+	Cost int64
+}
+
+// Hold says what holds up the first of a queue. It is zero while that waiter asks.
+type Hold struct {
+	Key      store.Key
+	Until    time.Time // zero if it is not known
+	Answer   store.Answer
+	Degraded bool
+}
+
+// Place is where a waiter stands.
+type Place struct {
+	// First says that nobody is ahead on any of its counts, so that it may ask.
+	First bool
+	// Full says that a bounded waiter is one too many. It must leave rather than sleep.
+	Full bool
+
+	// These are for a waiter that is not first.
+	Key   store.Key // the count that it waits for
+	Hold  Hold      // of the first ahead
+	Units int64     // that those ahead want of the count; summed only for a bounded waiter
 }
 
 // Waiter is one goroutine's place. Only that goroutine may call its methods.
-type Waiter[R any] struct {
+type Waiter struct {
 	// Woken receives when the waiter should look again: its turn may have come, or
 	// its count may have room.
 	Woken chan struct{}
 
-	all      *Queues[R]
+	all      *Queues
 	arrival  uint64
 	deadline time.Time
+	bounded  bool
 
 	// These belong to the lock of all.
-	needs  []store.Key // its counts
-	places []store.Key // those in whose queues it is
-	held   bool        // by the count heldBy, since it last asked
-	heldBy store.Key
-	brief  bool        // that wait is at most briefWait
-	waited []store.Key // the counts that have ever held it up
+	counted bool // in all.bounded
+	needs   []Need
+	places  []store.Key // the counts in whose queues it is
+	held    bool        // by the count heldBy, since it last asked
+	heldBy  store.Key
+	brief   bool        // that wait is at most briefWait
+	waited  []store.Key // the counts that have ever held it up
+	passed  bool        // at its next turn it may pass those ahead in its queue
+	passing bool        // it has done so at this turn
 }
 
 // Arrive gives a new waiter its place in the order. It must [Waiter.Leave]. The
 // deadline may be zero.
-func (qs *Queues[R]) Arrive(deadline time.Time) *Waiter[R] {
+func (qs *Queues) Arrive(deadline time.Time) *Waiter {
+	return qs.add(&Waiter{deadline: deadline})
+}
+
+// ArriveBounded is Arrive for a waiter that a client can cause. Such a waiter gets no
+// place behind 1,000 on a count, or beside 10,000 of its kind.
+func (qs *Queues) ArriveBounded(deadline time.Time) *Waiter {
+	return qs.add(&Waiter{deadline: deadline, bounded: true})
+}
+
+func (qs *Queues) add(w *Waiter) *Waiter {
+	w.Woken = make(chan struct{}, 1)
+	w.all = qs
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
 	if qs.waiters == nil {
-		qs.queues, qs.waiters = map[store.Key]*queue[R]{}, map[*Waiter[R]]struct{}{}
+		qs.queues = map[store.Key]*queue{}
+		qs.waiters = map[*Waiter]struct{}{}
 	}
 	qs.arrivals++
-	w := &Waiter[R]{Woken: make(chan struct{}, 1), all: qs, arrival: qs.arrivals, deadline: deadline}
+	w.arrival = qs.arrivals
 	qs.waiters[w] = struct{}{}
 	qs.size.Add(1)
 	return w
 }
 
+// Idle reports whether nobody waits at all. It takes no lock.
+func (qs *Queues) Idle() bool { return qs.size.Load() == 0 }
+
+// Busy reports whether a newcomer who asked for these counts could take room from a waiter.
+func (qs *Queues) Busy(needs []Need) bool {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	return slices.ContainsFunc(needs, func(need Need) bool {
+		q := qs.queues[need.Key]
+		return q != nil && q.short
+	})
+}
+
 // Wake tells the first waiter on a count that it may have room, unless another count holds it up.
-func (qs *Queues[R]) Wake(key store.Key) {
-	if qs.size.Load() == 0 {
+func (qs *Queues) Wake(key store.Key) {
+	if qs.Idle() {
 		return
 	}
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
-	if q := qs.queues[key]; q != nil && (!q.waiters[0].held || q.waiters[0].heldBy == key) {
-		q.hold = Hold[R]{}
-		q.waiters[0].wake()
+	q := qs.queues[key]
+	if q == nil {
+		return
+	}
+	if first := q.waiters[0]; !first.held || first.heldBy == key {
+		q.hold = Hold{}
+		first.wake()
 	}
 }
 
 // WakeAll tells all waiters that their limits or counts may have changed.
-func (qs *Queues[R]) WakeAll() {
+func (qs *Queues) WakeAll() {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
 	for _, q := range qs.queues {
-		q.hold = Hold[R]{}
+		q.hold = Hold{}
 	}
 	for w := range qs.waiters {
 		w.wake()
 	}
 }
 
-func (w *Waiter[R]) wake() {
+func (w *Waiter) wake() {
 	select {
 	case w.Woken <- struct{}{}:
 	default:
 	}
 }
 
-// Turn reports whether the waiter is the first on all these counts, and so may ask.
-// If not, it stands behind an earlier waiter, whose hold is returned.
-func (w *Waiter[R]) Turn(keys []store.Key) (first bool, ahead Hold[R]) {
+// Reset forgets that the waiter was woken. Call it before looking at what has happened.
+func (w *Waiter) Reset() {
+	select {
+	case <-w.Woken:
+	default:
+	}
+}
+
+// Sleep reports true once the waiter is woken, and false if ctx ends or giveUp, which
+// may be nil, receives.
+func (w *Waiter) Sleep(ctx context.Context, giveUp <-chan time.Time) bool {
+	select {
+	case <-w.Woken:
+		return ctx.Err() == nil
+	case <-giveUp:
+	case <-ctx.Done():
+	}
+	return false
+}
+
+// Turn puts the waiter in the queues of all these counts if it is the first on each.
+// Otherwise it stands in one, behind the earlier waiter who will take longest.
+func (w *Waiter) Turn(needs []Need) Place {
 	w.all.mu.Lock()
 	defer w.all.mu.Unlock()
-	if !slices.Equal(keys, w.needs) {
+	if !slices.Equal(needs, w.needs) {
 		w.standIn(nil)
-		w.needs = keys
+		w.needs = needs
 	}
-	behind := -1
-	for i, key := range keys {
-		q := w.all.queues[key]
-		if q != nil && q.waiters[0] != w && q.waiters[0].mayYield(key) && !slices.Contains(keys, q.waiters[0].heldBy) {
-			q.waiters[0].leaveQueue(key)
-			q = w.all.queues[key]
+	key, q := w.findAhead()
+	w.held = false
+	w.passing = w.passed
+	w.passed = false
+	full := !w.count()
+
+	if q == nil {
+		keys := make([]store.Key, len(needs))
+		for i, need := range needs {
+			keys[i] = need.Key
 		}
-		if q == nil || q.waiters[0].arrival >= w.arrival {
+		w.standIn(keys)
+		return Place{First: true, Full: full}
+	}
+
+	place := Place{Key: key}
+	if _, shared := w.cost(q.hold.Key); shared { // otherwise the hold is soon over
+		place.Hold = q.hold
+		place.Key = q.hold.Key
+	}
+	if w.bounded {
+		place.Full = full || len(q.waiters) >= maxPerCount && !slices.Contains(w.places, key)
+		place.Units = q.unitsAhead(w, place.Key)
+	}
+	if !place.Full {
+		w.standIn([]store.Key{key})
+	}
+	return place
+}
+
+// count reports whether the waiter is within the bound on all of its kind.
+func (w *Waiter) count() bool {
+	if !w.bounded || w.counted {
+		return true
+	}
+	if w.all.bounded >= maxInAll {
+		return false
+	}
+	w.all.bounded++
+	w.counted = true
+	return true
+}
+
+// findAhead returns the queue in which the waiter has to stand, or nil if it is first in all.
+func (w *Waiter) findAhead() (key store.Key, longest *queue) {
+	for _, need := range w.needs {
+		q := w.all.queues[need.Key]
+		if q != nil && q.waiters[0].yieldsTo(w, need.Key) {
+			q.waiters[0].leaveQueue(need.Key)
+			q = w.all.queues[need.Key]
+		}
+		standing := slices.Contains(w.places, need.Key)
+		if q == nil || q.waiters[0].arrival >= w.arrival || standing && w.passed {
 			continue
 		}
-		if behind < 0 || q.hold.Until.After(ahead.Until) || slices.Contains(w.places, key) && q.hold.Until.Equal(ahead.Until) {
-			behind, ahead = i, q.hold
+		if longest == nil || q.hold.Until.After(longest.hold.Until) || standing && q.hold.Until.Equal(longest.hold.Until) {
+			key = need.Key
+			longest = q
 		}
 	}
-	if behind >= 0 && !slices.Contains(keys, w.all.queues[keys[behind]].waiters[0].heldBy) {
-		ahead = Hold[R]{} // it is another count's, and soon over
+	return key, longest
+}
+
+// cost returns what the waiter wants of a count, if it needs that one.
+func (w *Waiter) cost(key store.Key) (cost int64, needed bool) {
+	for _, need := range w.needs {
+		if need.Key == key {
+			return need.Cost, true
+		}
 	}
-	if w.held = false; behind >= 0 {
-		keys = keys[behind : behind+1]
-	}
-	w.standIn(keys)
-	return behind < 0, ahead
+	return 0, false
+}
+
+// yieldsTo reports whether the waiter gives up its place on a count to another.
+func (w *Waiter) yieldsTo(other *Waiter, key store.Key) bool {
+	_, shared := other.cost(w.heldBy)
+	return w != other && w.mayYield(key) && !shared
 }
 
 // mayYield reports whether the waiter has to give up its place on a count to
 // somebody who does not share the count that holds it up.
-func (w *Waiter[R]) mayYield(key store.Key) bool {
+func (w *Waiter) mayYield(key store.Key) bool {
 	return w.held && key != w.heldBy && (!w.brief || !slices.Contains(w.waited, key))
 }
 
 // HeldUp says that a count has refused the waiter. Those behind it whose deadlines
-// come sooner than hold.Until are woken.
-func (w *Waiter[R]) HeldUp(key store.Key, hold Hold[R]) {
+// come no later than hold.Until are woken.
+func (w *Waiter) HeldUp(hold Hold) {
 	w.all.mu.Lock()
 	defer w.all.mu.Unlock()
-	w.held, w.heldBy, w.brief = true, key, !hold.Until.IsZero() && time.Until(hold.Until) <= briefWait
-	if !slices.Contains(w.waited, key) {
-		w.waited = append(w.waited, key)
+	w.held = true
+	w.heldBy = hold.Key
+	w.brief = !hold.Until.IsZero() && time.Until(hold.Until) <= briefWait
+	if !slices.Contains(w.waited, hold.Key) {
+		w.waited = append(w.waited, hold.Key)
 	}
+	outdated := len(w.Woken) > 0
 	for _, place := range w.places {
-		switch q := w.all.queues[place]; {
-		case w.mayYield(place) && q.needs[key] < len(q.waiters):
+		q := w.all.queues[place]
+		if slices.Contains(w.waited, place) {
+			q.short = true
+		}
+		allShare := q.needs[hold.Key] == len(q.waiters)
+		switch {
+		case !allShare && w.mayYield(place):
 			w.leaveQueue(place)
-		case q.waiters[0] == w && len(w.Woken) == 0 && q.needs[key] == len(q.waiters): // once woken, the refusal is outdated
+		case allShare && q.waiters[0] == w && !outdated:
 			q.setHold(hold)
 		}
 	}
 }
 
-func (q *queue[R]) setHold(hold Hold[R]) {
-	if q.hold = hold; q.soonest.IsZero() || q.soonest.After(hold.Until) {
+// Pass says that the waiter was admitted, and has left so many units of a count. The
+// bounded waiters behind it that fit into those may all ask at once.
+func (w *Waiter) Pass(key store.Key, room int64) {
+	w.all.mu.Lock()
+	defer w.all.mu.Unlock()
+	q := w.all.queues[key]
+	// One that was passed itself cannot tell how much of the room its companions have taken since.
+	if q == nil || q.waiters[0] != w || w.passing {
+		return
+	}
+	for _, next := range q.waiters[1:] {
+		cost, _ := next.cost(key)
+		if !next.bounded || cost > room {
+			q.short = true
+			return
+		}
+		room -= cost
+		next.passed = true
+		next.wake()
+	}
+	q.short = room == 0
+}
+
+// Leave gives up the waiter's place.
+func (w *Waiter) Leave() {
+	w.all.mu.Lock()
+	defer w.all.mu.Unlock()
+	w.standIn(nil)
+	delete(w.all.waiters, w)
+	if w.counted {
+		w.all.bounded--
+	}
+	if w.all.size.Add(-1) == 0 { // a map keeps its memory
+		w.all.queues = nil
+		w.all.waiters = nil
+	}
+}
+
+// standIn puts the waiter in exactly these queues.
+func (w *Waiter) standIn(keys []store.Key) {
+	for _, key := range w.places {
+		if !slices.Contains(keys, key) {
+			w.leaveQueue(key)
+		}
+	}
+	for _, key := range keys {
+		q := w.all.queues[key]
+		if q == nil {
+			q = &queue{needs: map[store.Key]int{}}
+			w.all.queues[key] = q
+		}
+		q.noteDeadline(w)
+		if !slices.Contains(w.places, key) {
+			q.insert(w)
+		}
+	}
+	w.places = keys
+}
+
+// leaveQueue gives w a new slice of places, so that it can be called while ranging over the old one.
+func (w *Waiter) leaveQueue(key store.Key) {
+	w.places = slices.DeleteFunc(slices.Clone(w.places), func(place store.Key) bool { return place == key })
+	q := w.all.queues[key]
+	if len(q.waiters) == 1 {
+		delete(w.all.queues, key)
+		return
+	}
+	q.remove(w)
+}
+
+func (q *queue) insert(w *Waiter) {
+	at := q.position(w)
+	q.waiters = slices.Insert(q.waiters, at, w)
+	if at == 0 {
+		q.hold = Hold{}
+	}
+	for _, need := range w.needs {
+		q.needs[need.Key]++
+	}
+}
+
+// remove takes a waiter out of a queue that has others.
+func (q *queue) remove(w *Waiter) {
+	for _, need := range w.needs {
+		q.needs[need.Key]--
+		if q.needs[need.Key] == 0 {
+			delete(q.needs, need.Key)
+		}
+	}
+	at := q.position(w)
+	if at > 0 {
+		q.waiters = slices.Delete(q.waiters, at, at+1)
+		return
+	}
+	q.waiters[0] = nil
+	q.waiters = q.waiters[1:]
+	q.hold = Hold{}
+	q.waiters[0].wake()
+}
+
+func (q *queue) position(w *Waiter) int {
+	at, _ := slices.BinarySearchFunc(q.waiters, w.arrival, func(other *Waiter, arrival uint64) int {
+		return cmp.Compare(other.arrival, arrival)
+	})
+	return at
+}
+
+// unitsAhead sums what the first 1,000 waiters before w want of a count.
+func (q *queue) unitsAhead(w *Waiter, key store.Key) (units int64) {
+	for _, other := range q.waiters[:min(q.position(w), maxPerCount)] {
+		cost, _ := other.cost(key)
+		units += cost
+	}
+	return units
+}
+
+func (q *queue) setHold(hold Hold) {
+	q.hold = hold
+	if q.soonest.IsZero() || q.soonest.After(hold.Until) {
 		return
 	}
 	q.soonest = time.Time{}
@@ -188,72 +451,7 @@ func (q *queue[R]) setHold(hold Hold[R]) {
 	}
 }
 
-// Leave gives up the waiter's place.
-func (w *Waiter[R]) Leave() {
-	w.all.mu.Lock()
-	defer w.all.mu.Unlock()
-	w.standIn(nil)
-	delete(w.all.waiters, w)
-	if w.all.size.Add(-1) == 0 { // a map keeps its memory
-		w.all.queues, w.all.waiters = nil, nil
-	}
-}
-
-// standIn puts the waiter in exactly these queues.
-func (w *Waiter[R]) standIn(keys []store.Key) {
-	for _, key := range w.places {
-		if !slices.Contains(keys, key) {
-			w.leaveQueue(key)
-		}
-	}
-	for _, key := range keys {
-		q := w.all.queues[key]
-		if q == nil {
-			q = &queue[R]{needs: map[store.Key]int{}}
-			w.all.queues[key] = q
-		}
-		if q.noteDeadline(w); slices.Contains(w.places, key) {
-			continue
-		}
-		at := q.position(w)
-		if q.waiters = slices.Insert(q.waiters, at, w); at == 0 {
-			q.hold = Hold[R]{}
-		}
-		for _, needed := range w.needs {
-			q.needs[needed]++
-		}
-	}
-	w.places = keys
-}
-
-// leaveQueue gives w a new slice of places, so that it can be called while ranging over the old one.
-func (w *Waiter[R]) leaveQueue(key store.Key) {
-	w.places = slices.DeleteFunc(slices.Clone(w.places), func(place store.Key) bool { return place == key })
-	q := w.all.queues[key]
-	for _, needed := range w.needs {
-		if q.needs[needed]--; q.needs[needed] == 0 {
-			delete(q.needs, needed)
-		}
-	}
-	switch at := q.position(w); {
-	case len(q.waiters) == 1:
-		delete(w.all.queues, key)
-	case at == 0:
-		q.waiters[0], q.waiters, q.hold = nil, q.waiters[1:], Hold[R]{}
-		q.waiters[0].wake()
-	default:
-		q.waiters = slices.Delete(q.waiters, at, at+1)
-	}
-}
-
-func (q *queue[R]) position(w *Waiter[R]) int {
-	at, _ := slices.BinarySearchFunc(q.waiters, w.arrival, func(other *Waiter[R], arrival uint64) int {
-		return cmp.Compare(other.arrival, arrival)
-	})
-	return at
-}
-
-func (q *queue[R]) noteDeadline(w *Waiter[R]) {
+func (q *queue) noteDeadline(w *Waiter) {
 	if !w.deadline.IsZero() && (q.soonest.IsZero() || w.deadline.Before(q.soonest)) {
 		q.soonest = w.deadline
 	}

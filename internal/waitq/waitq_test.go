@@ -12,12 +12,18 @@ import (
 
 var a, b = store.Key{Name: "a"}, store.Key{Name: "b"}
 
-func first(w *waitq.Waiter[string], keys ...store.Key) bool {
-	first, _ := w.Turn(keys)
-	return first
+func first(w *waitq.Waiter, keys ...store.Key) bool {
+	return w.Turn(needs(keys...)).First
 }
 
-func woken(w *waitq.Waiter[string]) bool {
+func needs(keys ...store.Key) (list []waitq.Need) {
+	for _, key := range keys {
+		list = append(list, waitq.Need{Key: key, Cost: 1})
+	}
+	return list
+}
+
+func woken(w *waitq.Waiter) bool {
 	select {
 	case <-w.Woken:
 		return true
@@ -27,15 +33,14 @@ func woken(w *waitq.Waiter[string]) bool {
 }
 
 func TestAWaiterKeepsOnlyTheCountThatHoldsItUp(t *testing.T) {
-	var qs waitq.Queues[string]
+	var qs waitq.Queues
 	both, onA, onB := qs.Arrive(time.Time{}), qs.Arrive(time.Time{}), qs.Arrive(time.Time{})
 	assert.Equal(t, []bool{true, false, false}, []bool{first(both, a, b), first(onA, a), first(onB, b)})
 
-	hold := waitq.Hold[string]{Until: time.Now(), Reason: "full"}
-	both.HeldUp(a, hold)
+	hold := waitq.Hold{Key: a, Until: time.Now()}
+	both.HeldUp(hold)
 	assert.Equal(t, []bool{false, true, true}, []bool{woken(onA), woken(onB), first(onB, b)})
-	_, ahead := onA.Turn([]store.Key{a})
-	assert.Equal(t, hold, ahead)
+	assert.Equal(t, hold, onA.Turn(needs(a)).Hold)
 
 	qs.Wake(a)
 	assert.Equal(t, []bool{true, false}, []bool{woken(both), woken(onA)})
@@ -45,15 +50,32 @@ func TestAWaiterKeepsOnlyTheCountThatHoldsItUp(t *testing.T) {
 }
 
 func TestAHoldWakesThoseWhoseDeadlineItPasses(t *testing.T) {
-	var qs waitq.Queues[string]
+	var qs waitq.Queues
 	now := time.Now()
 	head, soon, late, never := qs.Arrive(time.Time{}), qs.Arrive(now.Add(time.Second)), qs.Arrive(now.Add(time.Hour)), qs.Arrive(time.Time{})
-	for _, w := range []*waitq.Waiter[string]{head, never, late, soon} {
+	for _, w := range []*waitq.Waiter{head, never, late, soon} {
 		first(w, a)
 	}
-	head.HeldUp(a, waitq.Hold[string]{Until: now.Add(time.Minute)})
+	head.HeldUp(waitq.Hold{Key: a, Until: now.Add(time.Minute)})
 	assert.Equal(t, []bool{true, false, false}, []bool{woken(soon), woken(late), woken(never)})
 	soon.Leave()
-	head.HeldUp(a, waitq.Hold[string]{Until: now.Add(2 * time.Hour)})
+	head.HeldUp(waitq.Hold{Key: a, Until: now.Add(2 * time.Hour)})
 	assert.Equal(t, []bool{true, false}, []bool{woken(late), woken(never)})
+}
+
+func TestAnAdmissionLetsThoseWhoFitAskAtOnce(t *testing.T) {
+	var qs waitq.Queues
+	var line []*waitq.Waiter
+	for i := range 4 {
+		line = append(line, qs.ArriveBounded(time.Time{}))
+		assert.EqualValues(t, i, line[i].Turn(needs(a)).Units)
+	}
+	line[0].Pass(a, 2)
+	line[0].Leave()
+	assert.Equal(t, []bool{true, true, false}, []bool{first(line[1], a), first(line[2], a), first(line[3], a)})
+	assert.True(t, qs.Busy(needs(a)))
+
+	line[1].Pass(a, 2)
+	assert.False(t, first(line[3], a), "one that was passed has passed on the same room")
+	assert.False(t, first(line[2], a), "a pass is good for one turn")
 }
