@@ -1,227 +1,552 @@
 package store_test
 
 import (
+	"slices"
 	"time"
 
 	"github.com/ratelimit/ratelimit/store"
 )
 
-// plainList defines the right answers: every charge of a count, with its end.
-type plainList struct {
-	window time.Duration
-	items  []*item
-}
+// The model defines the right answers. It keeps every charge apart, and works each
+// answer out afresh. Its times are Unix milliseconds.
 
+const never = int64(1) << 60
+
+func now() int64 { return time.Now().UnixMilli() }
+
+func millis(n int64) time.Duration { return time.Duration(n) * time.Millisecond }
+
+// item is one charge.
 type item struct {
-	ends  time.Time
-	units int64
-}
+	units, confirmed int64
+	at, ends         int64
+	epoch            int
+	slot             uint64
 
-func now() time.Time { return time.Now().Truncate(time.Millisecond) }
+	unfinished, until int64 // the units in progress, and when that lapses
 
-func (it *item) live() bool { return it.units > 0 && it.ends.After(now()) }
-
-func (l *plainList) used() (used int64) {
-	for _, it := range l.items {
-		if it.live() {
-			used += it.units
-		}
-	}
-	return used
-}
-
-// until returns how long it takes for the use to fall to at most units.
-func (l *plainList) until(units int64) (wait time.Duration) {
-	used := l.used()
-	for _, it := range l.items {
-		if used > units && it.live() {
-			used, wait = used-it.units, it.ends.Sub(now())
-		}
-	}
-	return wait
-}
-
-func (l *plainList) add(units int64) *item { return l.addUntil(now().Add(l.window), units) }
-
-func (l *plainList) addUntil(ends time.Time, units int64) *item {
-	l.items = append(l.items, &item{ends, units})
-	return l.items[len(l.items)-1]
-}
-
-func (l *plainList) deny(ch store.Charge) {
-	units := min(ch.Cost, ch.Limit)
-	l.add(units)
-	over := min(units, l.used()-ch.Limit)
-	for _, it := range l.items {
-		if over > 0 && it.live() {
-			dropped := min(over, it.units)
-			it.units, over = it.units-dropped, over-dropped
-		}
-	}
+	aged       bool
+	grossAfter int64 // of a bucket: all that had been charged, with this
 }
 
 // plainCount is a count of any kind, with its ban.
 type plainCount struct {
-	plainList
-	kind              store.Kind
-	periodEnd         time.Time
-	confirmed         plainList
-	banEnd, nextBanAt time.Time
+	key   store.Key
+	items []*item
+	epoch int // changes whenever receipts become void
+	total int64
+
+	// A calendar count.
+	open, anchored, marked bool
+	opened, end, restored  int64
+	adjusted               int64 // units that belong to no item
+	fired                  map[int]int64
+
+	// A bucket. Debts are in tokens times the window's milliseconds, so a millisecond refills rate.
+	debt, confirmedDebt, rate, refilledAt, gross int64
+
+	banEnd, nextBanAt, stepsEnd int64
+	steps                       int
+	siblings                    []store.Key
 }
 
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
+// model is a whole store.
+type model struct {
+	counts map[store.Key]*plainCount
+	epochs int
+	opened map[int]int64 // when each epoch did
 }
 
-// endOfNew returns when units that were admitted age ago stop counting.
-func (c *plainCount) endOfNew(anchor time.Time, age time.Duration) time.Time {
-	if c.kind == store.Sliding {
-		return now().Add(c.window - age)
-	}
-	_, end := c.kind.Period(anchor, now().Add(-age))
-	if end.After(now()) && c.periodEnd.After(now()) {
-		return c.periodEnd
-	}
-	return end
+func newModel() *model {
+	return &model{counts: map[store.Key]*plainCount{}, opened: map[int]int64{}}
 }
 
-// emptyAt returns when the count will be empty, or now if it is.
-func (c *plainCount) emptyAt() time.Time { return later(c.periodEnd, now().Add(c.until(0))) }
+func ceil(a, b int64) int64 { return (a + b - 1) / b }
 
-func (c *plainCount) charge(ends time.Time, units int64) *item {
-	if c.kind.Calendar() && units > 0 {
-		c.periodEnd = ends
-	}
-	return c.addUntil(ends, units)
+func (c *plainCount) window() int64 { return c.key.Window.Milliseconds() }
+
+func (c *plainCount) counts(it *item) bool {
+	return it != nil && it.epoch == c.epoch && it.ends > now()
 }
 
-func (c *plainCount) banLeft() time.Duration { return later(c.banEnd, now()).Sub(now()) }
-
-// lookAtBan starts a ban of this length, if it is positive and one may start.
-func (c *plainCount) lookAtBan(length time.Duration) {
-	paused := c.nextBanAt.After(now())
-	if !paused && length > 0 {
-		c.banEnd, paused = now().Add(length), true
+func (c *plainCount) sum(units func(*item) int64) (sum int64) {
+	for _, it := range c.items {
+		if c.counts(it) {
+			sum += units(it)
+		}
 	}
-	if paused {
-		c.nextBanAt = later(c.banEnd, c.emptyAt())
-	}
+	return sum
 }
 
-func (c *plainCount) admit(ch store.Charge) *item {
-	if ch.Ban > 0 {
-		c.nextBanAt = time.Time{}
+func (c *plainCount) used() int64 {
+	if c.key.Kind == store.Bucket {
+		return ceil(c.debt, c.window())
 	}
-	if c.kind == store.InFlight {
-		return c.charge(now().Add(ch.Lease), ch.Cost)
-	}
-	return c.charge(c.endOfNew(ch.Anchor, 0), ch.Cost)
+	return c.adjusted + c.sum(func(it *item) int64 { return it.units })
 }
 
-func (c *plainCount) refuse(ch store.Charge, exceeded bool) {
-	if ch.CountDenied {
-		c.deny(ch)
-	}
-	if exceeded && ch.Ban > 0 && !ch.DryRun && !ch.StartsNoBan && ch.Limit > 0 && ch.Cost <= ch.Limit {
-		c.lookAtBan(ch.Ban)
-	} else if ch.Ban > 0 {
-		c.lookAtBan(0)
-	}
+func (c *plainCount) inProgress() int64 {
+	return min(c.used(), c.sum(func(it *item) int64 {
+		if it.until <= now() {
+			return 0
+		}
+		return it.unfinished
+	}))
 }
 
-func (c *plainCount) wait(ch store.Charge) time.Duration {
-	wait := c.until(ch.Limit - ch.Cost)
+// until returns the milliseconds until the use is at most units.
+func (c *plainCount) until(units int64) (wait int64) {
+	used := c.used()
 	switch {
-	case ch.Limit == 0 || ch.Cost > ch.Limit:
-		return store.Never
-	case c.kind == store.InFlight && wait > 0:
-		return time.Second
-	case ch.Ban > 0:
-		return max(wait, c.banLeft())
+	case used <= units:
+		return 0
+	case c.key.Kind == store.Bucket:
+		return ceil(c.debt-units*c.window(), c.rate)
+	case c.key.Kind.Calendar():
+		return c.end - now()
+	}
+	for _, it := range c.items {
+		if used > units && c.counts(it) {
+			used -= it.units
+			wait = it.ends - now()
+		}
 	}
 	return wait
 }
 
-func (c *plainCount) resetAfter(ch store.Charge) time.Duration {
+func (c *plainCount) emptyAt() int64 {
+	if c.open {
+		return c.end
+	}
+	return now() + c.until(0)
+}
+
+func period(q store.Quota) (start, end int64) {
+	if q.Key.Kind == store.Lifetime {
+		return 0, never
+	}
+	from, to := q.Key.Kind.Period(q.Anchor, time.Now())
+	return from.UnixMilli(), to.UnixMilli()
+}
+
+func startsCycle(q store.Quota, opened int64) bool {
+	return q.Anchored && opened < q.Anchor.UnixMilli() && q.Anchor.UnixMilli() <= now()
+}
+
+// void forgets a count's charges.
+func (m *model) void(c *plainCount) {
+	m.epochs++
+	m.opened[m.epochs] = now()
+	c.epoch = m.epochs
+	c.items = nil
+	c.adjusted = 0
+	c.debt = 0
+	c.confirmedDebt = 0
+}
+
+func (m *model) endPeriod(c *plainCount) {
+	m.void(c)
+	c.open = false
+	c.marked = false
+	c.opened = 0
+	c.end = 0
+	c.restored = 0
+	c.fired = map[int]int64{}
+}
+
+func (m *model) openPeriod(c *plainCount, q store.Quota) {
+	m.void(c)
+	c.open = true
+	c.anchored = q.Anchored
+	c.opened = now()
+	_, c.end = period(q)
+}
+
+// count returns a key's count, brought up to now.
+func (m *model) count(key store.Key) *plainCount {
+	c := m.counts[key]
+	if c == nil {
+		c = &plainCount{key: key, rate: 1}
+		m.counts[key] = c
+	}
+	refill := (now() - c.refilledAt) * c.rate
+	c.debt = max(c.debt-refill, 0)
+	c.confirmedDebt = max(c.confirmedDebt-refill, 0)
+	c.refilledAt = now()
 	switch {
-	case ch.Limit == 0 || c.kind == store.InFlight:
+	case key.Kind.Calendar() && c.end <= now():
+		m.endPeriod(c)
+	case !key.Kind.Calendar() && c.used() == 0:
+		m.void(c)
+		c.rate = 1
+	}
+	return c
+}
+
+// follow applies a quota's rate or anchor.
+func (m *model) follow(c *plainCount, q store.Quota) {
+	if q.Limit > 0 {
+		c.rate = q.Limit
+	}
+	switch {
+	case c.opened != 0 && startsCycle(q, c.opened):
+		m.endPeriod(c)
+		m.openPeriod(c, q)
+		c.marked = true
+	case c.open && q.Anchored && !c.anchored:
+		c.anchored = true
+		_, c.end = period(q)
+	}
+}
+
+func (c *plainCount) startProgress(it *item, units int64) {
+	it.unfinished = units
+	it.until = min(now()+store.ProgressLease.Milliseconds(), it.ends)
+	if c.open {
+		it.until = min(it.until, c.end)
+	}
+	if second := it.until / 1000 * 1000; second > now() {
+		it.until = second
+	}
+}
+
+// add charges units that were admitted age ago. It returns nil if nothing was added.
+func (m *model) add(c *plainCount, ch store.Charge, age time.Duration) *item {
+	if ch.Cost == 0 || ch.Ban != nil && ch.Ban.Lockout && m.banLeft(ch.Quota) > 0 {
+		return nil
+	}
+	it := &item{units: ch.Cost, at: now() - age.Milliseconds(), ends: never, slot: ch.Slot, aged: age > 0}
+	switch c.key.Kind {
+	case store.Sliding:
+		if it.at+c.window() <= now() {
+			return nil
+		}
+		it.ends = max(it.at+c.window(), c.emptyAt())
+	case store.InFlight:
+		it.ends = now() + ch.Lease.Milliseconds()
+	case store.Bucket:
+		owed := it.units*c.window() - age.Milliseconds()*c.rate
+		if owed <= 0 {
+			return nil
+		}
+		c.debt += owed
+		c.gross += it.units
+		it.grossAfter = c.gross
+	default:
+		if start, _ := period(ch.Quota); it.at < start {
+			return nil
+		}
+		if !c.open {
+			m.openPeriod(c, ch.Quota)
+		}
+	}
+	it.epoch = c.epoch
+	c.items = append(c.items, it)
+	c.total += it.units
+	if ch.InProgress {
+		c.startProgress(it, it.units)
+	}
+	return it
+}
+
+func (m *model) countDenied(c *plainCount, ch store.Charge) {
+	ch.Cost = min(ch.Cost, ch.Limit)
+	ch.InProgress = false
+	if m.add(c, ch, 0) == nil {
+		return
+	}
+	over := min(ch.Cost, c.used()-ch.Limit)
+	for _, it := range c.items {
+		if over > 0 && c.counts(it) {
+			dropped := min(over, it.units)
+			it.units -= dropped
+			over -= dropped
+		}
+	}
+}
+
+func siblingOf(siblings []store.Key, key store.Key) bool {
+	return slices.Contains(siblings, store.Key{Kind: key.Kind, Window: key.Window})
+}
+
+func (m *model) banLeft(q store.Quota) (left int64) {
+	for key, c := range m.counts {
+		if q.Ban != nil && key.Owner == q.Key.Owner && key.Name == q.Key.Name && !siblingOf(q.Ban.Siblings, key) {
+			left = max(left, c.banEnd-now())
+		}
+	}
+	return left
+}
+
+func (c *plainCount) stepsTaken() int {
+	if c.stepsEnd <= now() {
 		return 0
-	case c.kind.Calendar():
-		return c.endOfNew(ch.Anchor, 0).Sub(now())
 	}
-	return c.until(min(c.used(), ch.Limit) - 1)
+	return c.steps
 }
 
-// change applies a change whose receipt names charged, which is nil if it has
-// none. It returns the item that it added, if any.
-func (c *plainCount) change(ch store.Change, charged *item) (added *item) {
+func (m *model) startBan(c *plainCount, q store.Quota, end int64) {
+	if q.Ban.Lockout {
+		c.steps = c.stepsTaken() + 1
+		c.stepsEnd = end + c.window()
+		m.void(c)
+	}
+	c.banEnd = end
+	c.siblings = q.Ban.Siblings
+	c.nextBanAt = max(end, c.emptyAt())
+}
+
+func (m *model) hitLimit(c *plainCount, q store.Quota) {
+	if q.Ban != nil && c.nextBanAt <= now() && m.banLeft(q) == 0 {
+		step := q.Ban.Steps[min(c.stepsTaken(), len(q.Ban.Steps)-1)]
+		m.startBan(c, q, now()+step.Milliseconds())
+	}
+}
+
+func (c *plainCount) movePause(q store.Quota) {
+	if q.Ban != nil && c.nextBanAt > now() {
+		c.nextBanAt = max(c.banEnd, c.emptyAt())
+	}
+}
+
+func (c *plainCount) fire(q store.Quota, used int64) (bits uint32) {
+	for i, percent := range q.Alerts {
+		threshold := ceil(q.Limit*int64(percent), 100)
+		if used >= threshold && threshold > c.fired[percent] {
+			c.fired[percent] = threshold
+			bits |= 1 << i
+		}
+	}
+	return bits
+}
+
+func (m *model) wait(c *plainCount, ch store.Charge, crowded bool) time.Duration {
+	var wait int64
+	if !ch.Soft {
+		wait = c.until(ch.Capacity() - ch.Cost)
+	}
 	switch {
-	case c.kind == store.InFlight && ch.Delta < 0:
-		charged.units = 0
-	case c.kind == store.InFlight && charged.live():
-		charged.ends = now().Add(ch.Lease)
-	case ch.Delta < 0:
-		charged.units += ch.Delta
-	case ch.Delta > 0 && c.endOfNew(ch.Anchor, ch.Age).After(now()):
-		added = c.charge(later(c.endOfNew(ch.Anchor, ch.Age), c.emptyAt()), ch.Delta)
+	case ch.NeverFits():
+		return store.Never
+	case crowded:
+		return millis(min(wait, store.Soon.Milliseconds()))
+	case wait > 0 && c.key.Kind == store.Lifetime:
+		return store.Never
+	case c.key.Kind == store.InFlight && c.used()+ch.Cost > ch.Limit:
+		return store.Soon
 	}
-	if ch.Confirmed > 0 {
-		ends := c.endOfNew(ch.Anchor, ch.Age)
-		if charged != nil {
-			ends = charged.ends
+	return millis(max(wait, m.banLeft(ch.Quota)))
+}
+
+// result is a right answer. Its Epoch and Total are the model's own, and it has no Receipt.
+type result struct {
+	store.Answer
+	item *item // that a receipt is due for
+	run  int   // Total can be compared between results with the same run
+}
+
+func (m *model) describe(r *result, c *plainCount, q store.Quota) {
+	r.Used = c.used()
+	r.InProgress = c.inProgress()
+	r.Ban = millis(m.banLeft(q))
+	r.Total = r.Used
+	switch {
+	case c.key.Kind == store.InFlight:
+	case c.key.Kind.Calendar():
+		_, r.End = period(q)
+		if c.open {
+			r.End = c.end
+			r.Epoch = uint64(c.epoch)
 		}
-		if c.confirmed.addUntil(ends, ch.Confirmed).live() && min(c.used(), c.confirmed.used())+ch.Cost > ch.Limit {
-			c.lookAtBan(ch.Ban)
+		if c.key.Kind == store.Lifetime {
+			r.End = 0
+		} else if q.Limit > 0 {
+			r.ResetAfter = millis(r.End - now())
+		}
+	default:
+		r.Total = c.total
+		r.run = c.epoch
+		if q.Capacity() > 0 && r.Used > 0 {
+			r.ResetAfter = millis(c.until(min(r.Used, q.Capacity()) - 1))
 		}
 	}
-	if ch.Confirmed > 0 || ch.Ban > 0 {
-		c.lookAtBan(0)
-	}
-	return added
 }
 
-type model map[store.Key]*plainCount
-
-func (m model) count(key store.Key) *plainCount {
-	if m[key] == nil {
-		m[key] = &plainCount{plainList: plainList{window: key.Window}, kind: key.Kind}
+// take answers charges whose Epoch is the model's own.
+func (m *model) take(mode store.Mode, charges []store.Charge) []result {
+	results := make([]result, len(charges))
+	counts := make([]*plainCount, len(charges))
+	for i, ch := range charges {
+		counts[i] = m.count(ch.Key)
+		if ch.Epoch != 0 && (!counts[i].open || ch.Epoch != uint64(counts[i].epoch)) {
+			results[i].Gone = true
+			mode = store.Peek
+		}
 	}
-	return m[key]
-}
-
-func (m model) reset(key store.Key) {
-	for _, it := range m.count(key).items {
-		it.ends = time.Time{}
+	admitted := mode == store.Decide
+	for i, ch := range charges {
+		if mode == store.Peek {
+			counts[i] = new(*counts[i])
+		}
+		c, r := counts[i], &results[i]
+		m.follow(c, ch.Quota)
+		shut := ch.NeverFits() || m.banLeft(ch.Quota) > 0
+		r.Exceeded = shut || !ch.Soft && c.used()+ch.Cost > ch.Capacity()
+		r.Crowded = r.Exceeded && !shut && c.used()-c.inProgress()+ch.Cost <= ch.Capacity()
+		admitted = admitted && (ch.DryRun || !r.Exceeded)
 	}
-	delete(m, key)
-}
-
-// take returns the right result, without receipts, and the items it added.
-func (m model) take(req store.TakeRequest) (store.TakeResult, []*item) {
-	res := store.TakeResult{Allowed: req.Mode != store.Refuse, Counts: make([]store.Count, len(req.Charges))}
-	added := make([]*item, len(req.Charges))
-	for i, ch := range req.Charges {
-		c := m.count(ch.Key)
-		res.Counts[i].Exceeded = ch.Limit == 0 || c.used()+ch.Cost > ch.Limit || ch.Ban > 0 && c.banLeft() > 0
-		res.Allowed = res.Allowed && (ch.DryRun || !res.Counts[i].Exceeded)
-	}
-	for i, ch := range req.Charges {
-		c, out := m.count(ch.Key), &res.Counts[i]
-		if req.Mode == store.Decide && res.Allowed && !out.Exceeded {
-			added[i] = c.admit(ch)
+	for i, ch := range charges {
+		c, r := counts[i], &results[i]
+		if admitted && !r.Exceeded {
+			c.nextBanAt = 0
+			r.item = m.add(c, ch, 0)
 		} else {
-			if req.Mode != store.Peek {
-				c.refuse(ch, out.Exceeded)
+			if mode != store.Peek {
+				m.refuse(c, ch, r)
 			}
-			out.Wait = c.wait(ch)
+			r.Wait = m.wait(c, ch, r.Crowded)
 		}
-		out.Used, out.ResetAfter = c.used(), c.resetAfter(ch)
-		if ch.Ban > 0 {
-			out.Ban = c.banLeft()
+		m.describe(r, c, ch.Quota)
+		if mode != store.Peek {
+			r.Alerts = c.fire(ch.Quota, r.Used-r.InProgress)
 		}
 	}
-	return res, added
+	return results
+}
+
+func (m *model) refuse(c *plainCount, ch store.Charge, r *result) {
+	if ch.CountDenied {
+		m.countDenied(c, ch)
+	}
+	if r.Exceeded && !r.Crowded && !ch.NeverFits() && !ch.DryRun && !ch.StartsNoBan {
+		m.hitLimit(c, ch.Quota)
+	}
+	c.movePause(ch.Quota)
+}
+
+// change answers a change whose Epoch is the model's own. If it has a receipt, that names
+// it, and End is that of the receipt's period.
+func (m *model) change(ch store.Change, it *item) (r result) {
+	c := m.count(ch.Key)
+	charge := store.Charge{Quota: ch.Quota, Cost: ch.Units, InProgress: ch.InProgress, Slot: ch.Receipt.ID, Lease: ch.Lease}
+	if it != nil && c.key.Kind.Calendar() {
+		r.Gone = !c.counts(it) && !c.marked && (ch.End.IsZero() || ch.End.UnixMilli() > now())
+	}
+	switch ch.Op {
+	case store.Add:
+		m.follow(c, ch.Quota)
+		r.item = m.add(c, charge, ch.Age)
+	case store.Settle:
+		m.settle(c, ch, it, r.Gone)
+	case store.Renew:
+		if c.key.Kind == store.InFlight {
+			c.release(it.slot)
+			r.item = m.add(c, charge, 0)
+		} else if c.counts(it) {
+			c.startProgress(it, ch.Units)
+			r.item = it
+		}
+	case store.Release:
+		c.release(it.slot)
+	case store.Clear:
+		m.clear(c)
+	case store.Set:
+		m.follow(c, ch.Quota)
+		m.clear(c)
+		r.item = m.add(c, charge, 0)
+	case store.Restore:
+		r.Gone = m.restore(c, ch)
+	case store.Lock:
+		if m.banLeft(ch.Quota) == 0 {
+			m.startBan(c, ch.Quota, now()+(ch.Lease-ch.Age).Milliseconds())
+		}
+	}
+	c.movePause(ch.Quota)
+	m.describe(&r, c, ch.Quota)
+	r.Alerts = c.fire(ch.Quota, r.Used-r.InProgress)
+	return r
+}
+
+func (c *plainCount) release(slot uint64) {
+	c.items = slices.DeleteFunc(c.items, func(it *item) bool { return it.slot == slot })
+}
+
+func (m *model) settle(c *plainCount, ch store.Change, it *item, gone bool) {
+	if gone && it.until == 0 && c.restored > 0 {
+		c.adjusted -= min(ch.Units, c.used())
+	}
+	if !c.counts(it) {
+		return
+	}
+	c.total -= ch.Units
+	it.unfinished -= ch.Finished
+	it.confirmed += ch.Confirmed
+	confirmed := c.sum(func(it *item) int64 { return it.confirmed })
+	if c.key.Kind == store.Bucket {
+		c.debt -= c.refundable(it, ch.Units)
+		c.confirmedDebt += ch.Confirmed * c.window()
+		confirmed = ceil(c.confirmedDebt, c.window())
+	} else {
+		it.units -= min(ch.Units, c.used())
+	}
+	if ch.Confirmed > 0 && ch.Cost > 0 && min(confirmed, c.used())+ch.Cost > ch.Capacity() {
+		m.hitLimit(c, ch.Quota)
+	}
+}
+
+// refundable returns the debt that giving back units of a bucket's charge removes.
+func (c *plainCount) refundable(it *item, units int64) int64 {
+	asked := units * c.window()
+	back := max(asked-(now()-it.at)*c.rate, 0)
+	if !it.aged {
+		back = max(back, c.debt-(c.gross-it.grossAfter)*c.window())
+	}
+	return min(back, asked, c.debt)
+}
+
+func (m *model) clear(c *plainCount) {
+	m.void(c)
+	c.stepsEnd = 0
+	if !c.key.Kind.Calendar() {
+		return
+	}
+	c.marked = true
+	if c.open {
+		c.opened = now()
+	} else if c.end == 0 {
+		c.end = never
+	}
+}
+
+func (m *model) restore(c *plainCount, ch store.Change) (lost bool) {
+	start, end := period(ch.Quota)
+	oldEnd, opened := never, m.opened[int(ch.Epoch)]
+	if !ch.End.IsZero() {
+		oldEnd = ch.End.UnixMilli()
+	}
+	over := oldEnd <= now() || startsCycle(ch.Quota, opened) || ch.Anchored && oldEnd != end && opened < start
+	if over || c.marked || c.open && ch.Epoch == uint64(c.epoch) {
+		return false
+	}
+	if !c.open {
+		m.openPeriod(c, ch.Quota)
+		c.end = oldEnd
+	}
+	c.adjusted += max(ch.Units-c.restored, 0)
+	c.restored = max(c.restored, ch.Units)
+	c.fire(ch.Quota, ch.Units)
+	return true
+}
+
+func (m *model) reset(key store.Key) {
+	c := m.count(key)
+	c.open = false
+	m.clear(c)
+	for other, c := range m.counts {
+		if other.Owner == key.Owner && other.Name == key.Name && !siblingOf(c.siblings, key) {
+			c.banEnd = 0
+			c.nextBanAt = 0
+			c.stepsEnd = 0
+		}
+	}
 }

@@ -43,6 +43,9 @@ func (b *bucket) expire(now int64) {
 		b.confirmed = b.minus(b.confirmed, refill)
 		b.at = now
 	}
+	if b.used() == 0 {
+		*b = bucket{window: b.window, limit: 1}
+	}
 }
 
 // follow changes the rate from now on. A Limit of 0 keeps it, or the debt would never end.
@@ -81,8 +84,9 @@ func (b *bucket) add(_ *store.Quota, a addition, now int64) store.Receipt {
 		return store.Receipt{}
 	}
 	if b.used() == 0 {
-		first := rand.Uint64()>>1 | 1
-		*b = bucket{window: b.window, limit: b.limit, at: now, first: first, last: first}
+		b.at = now
+		b.first = rand.Uint64()>>1 | 1
+		b.last = b.first
 	}
 	b.debt = b.plus(b.debt, owed)
 	b.last += uint64(a.units)
