@@ -15,6 +15,7 @@ require (
 	github.com/ratelimit/ratelimit/router/grpclimit v0.0.0
 	github.com/stretchr/testify v1.12.1
 	github.com/ulule/limiter/v3 v3.11.2
+	golang.org/x/time v0.15.0
 	google.golang.org/grpc v1.85.0
 	google.golang.org/protobuf v1.36.12
 )
