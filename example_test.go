@@ -1,12 +1,14 @@
 package ratelimit_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
@@ -197,4 +199,379 @@ func Example_burst() {
 	// 20 pass, then burst refuses
 	// 20 pass, then burst refuses
 	// 10 pass, then sustained refuses
+}
+
+// A daily quota starts again at midnight in New York.
+func ExamplePeriod() {
+	policy := ratelimit.Policy{Default: []ratelimit.Quota{
+		{Limit: 1000, Period: ratelimit.Daily, Zone: "America/New_York"},
+	}}
+	limiter, err := ratelimit.New(memstore.New(nil), policy, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	newYork, err := time.LoadLocation("America/New_York")
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	d, err := limiter.Allow(context.Background(), ratelimit.Call{User: "ann", Route: "search"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	end := time.Now().Add(d.Binding.ResetAfter).Round(time.Minute)
+	fmt.Println(d.Binding.Remaining, "left until", end.In(newYork).Format("15:04"), "in New York")
+	// Output:
+	// 999 left until 00:00 in New York
+}
+
+// Each customer's month starts on their billing date.
+func ExampleOptions_anchorFor() {
+	subscribed := map[string]time.Time{"ann": time.Date(2024, time.March, 15, 9, 30, 0, 0, time.UTC)}
+
+	policy := ratelimit.Policy{Default: []ratelimit.Quota{{Limit: 100_000, Period: ratelimit.Monthly}}}
+	options := &ratelimit.Options{
+		AnchorFor: func(_ context.Context, c ratelimit.Call, _ ratelimit.Quota) (time.Time, bool) {
+			anchor, ok := subscribed[c.User]
+			return anchor, ok
+		},
+	}
+	limiter, err := ratelimit.New(memstore.New(nil), policy, options)
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	for _, user := range []string{"ann", "bob"} {
+		d, err := limiter.Allow(context.Background(), ratelimit.Call{User: user, Route: "search"})
+		if err != nil {
+			log.Fatal(err)
+		}
+		end := time.Now().Add(d.Binding.ResetAfter).Round(time.Minute).UTC()
+		fmt.Println(user, "starts again on day", end.Day(), "at", end.Format("15:04"))
+	}
+	// Output:
+	// ann starts again on day 15 at 09:30
+	// bob starts again on day 1 at 00:00
+}
+
+// A user may have two exports in progress.
+func Example_inFlight() {
+	policy := ratelimit.Policy{Routes: map[string][]ratelimit.Quota{
+		"POST /exports": {{Limit: 2, InFlight: true}},
+	}}
+	limiter, err := ratelimit.New(memstore.New(nil), policy, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	started, finish := make(chan bool, 3), make(chan bool)
+	handler := limiter.Handler(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		started <- true
+		<-finish
+	}))
+	export := func() int {
+		w := httptest.NewRecorder()
+		handler.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/exports", nil))
+		return w.Code
+	}
+
+	var running sync.WaitGroup
+	for range 2 {
+		running.Go(func() { export() })
+		<-started
+	}
+	fmt.Println("while two run:", export())
+	close(finish)
+	running.Wait()
+	fmt.Println("after they end:", export())
+	// Output:
+	// while two run: 429
+	// after they end: 200
+}
+
+// Whoever goes past 100 requests a minute stays out for ten minutes.
+func Example_ban() {
+	policy := ratelimit.Policy{Default: []ratelimit.Quota{
+		{Limit: 100, Window: time.Minute, Ban: 10 * time.Minute},
+	}}
+	limiter, err := ratelimit.New(memstore.New(nil), policy, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	for n := 1; n <= 101; n++ {
+		d, err := limiter.Allow(context.Background(), ratelimit.Call{User: "eve", Route: "search"})
+		if err != nil {
+			log.Fatal(err)
+		}
+		if d.Binding.Banned {
+			fmt.Println("request", n, "starts a ban of", d.RetryAfter.Round(time.Minute))
+		}
+	}
+	// Output:
+	// request 101 starts a ban of 10m0s
+}
+
+// An address stays out for an hour after five failed logins.
+func Example_banAfterFailures() {
+	policy := ratelimit.Policy{Routes: map[string][]ratelimit.Quota{"POST /login": {
+		{Limit: 5, Window: 15 * time.Minute, By: "ip", Statuses: []string{"401"}, Ban: time.Hour},
+	}}}
+	limiter, err := ratelimit.New(memstore.New(nil), policy, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	handler := limiter.Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "wrong password", http.StatusUnauthorized)
+	}))
+
+	var codes []int
+	for range 6 {
+		w := httptest.NewRecorder()
+		handler.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/login", nil))
+		codes = append(codes, w.Code)
+	}
+	d, err := limiter.Peek(context.Background(), ratelimit.Call{IP: "192.0.2.1", Route: "POST /login"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(codes, "and out for", d.RetryAfter.Round(time.Minute))
+	// Output:
+	// [401 401 401 401 401 429] and out for 1h0m0s
+}
+
+// Refused attempts count too, so a caller stays out until they slow down.
+func Example_countDenied() {
+	policy := ratelimit.Policy{Routes: map[string][]ratelimit.Quota{
+		"redeem": {{Limit: 3, Window: time.Second, CountDenied: true}},
+	}}
+	limiter, err := ratelimit.New(memstore.New(nil), policy, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	passed := 0
+	for range 60 {
+		d, err := limiter.Allow(context.Background(), ratelimit.Call{User: "eve", Route: "redeem"})
+		if err != nil {
+			log.Fatal(err)
+		}
+		if d.Allowed {
+			passed++
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+	fmt.Println(passed, "of 60 attempts pass, in more than a window")
+	// Output:
+	// 3 of 60 attempts pass, in more than a window
+}
+
+// A policy lists exceptions for single callers and for networks.
+func ExampleOverride() {
+	policy := ratelimit.Policy{
+		Default: []ratelimit.Quota{{Limit: 100, Window: time.Minute, Plans: map[string]int64{"pro": 1000}}},
+		Overrides: []ratelimit.Override{
+			{By: "user", Key: "ann", Factor: 2.5, Note: "data migration"},
+			{By: "user", Key: "bob", Plan: "pro"},
+			{By: "user", Key: "monitor", Exempt: true},
+			{By: "ip", Key: "203.0.113.0/24", Block: true},
+		},
+	}
+	limiter, err := ratelimit.New(memstore.New(nil), policy, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	for _, call := range []ratelimit.Call{{User: "ann"}, {User: "bob"}, {User: "monitor"}, {IP: "203.0.113.9"}} {
+		call.Route = "search"
+		d, err := limiter.Allow(context.Background(), call)
+		if err != nil {
+			log.Fatal(err)
+		}
+		switch who := cmp.Or(call.User, call.IP); {
+		case d.Blocked:
+			fmt.Println(who, "is blocked")
+		case len(d.Quotas) == 0:
+			fmt.Println(who, "has no limit")
+		default:
+			fmt.Println(who, "has a limit of", d.Binding.Limit)
+		}
+	}
+	// Output:
+	// ann has a limit of 250
+	// bob has a limit of 1000
+	// monitor has no limit
+	// 203.0.113.9 is blocked
+}
+
+// An override in the store blocks a user on every instance, until it ends or is removed.
+func ExampleLimiter_SetOverride() {
+	ctx := context.Background()
+	policy := ratelimit.Policy{Default: []ratelimit.Quota{ratelimit.Per(100, time.Minute)}}
+	limiter, err := ratelimit.New(memstore.New(nil), policy, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	try := func() {
+		d, err := limiter.Allow(ctx, ratelimit.Call{User: "eve", Route: "search"})
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println("allowed:", d.Allowed, "retry after:", d.RetryAfter.Round(time.Minute))
+	}
+
+	block := ratelimit.Override{By: "user", Key: "eve", Block: true, Until: time.Now().Add(time.Hour), Note: "scraping"}
+	if err := limiter.SetOverride(ctx, block); err != nil {
+		log.Fatal(err)
+	}
+	try()
+	if err := limiter.RemoveOverride(ctx, "user", "eve"); err != nil {
+		log.Fatal(err)
+	}
+	try()
+	// Output:
+	// allowed: false retry after: 1h0m0s
+	// allowed: true retry after: 0s
+}
+
+// A first policy runs dry: it counts and reports, and refuses nobody.
+func ExamplePolicy_dryRun() {
+	policy := ratelimit.Policy{DryRun: true, Default: []ratelimit.Quota{ratelimit.Per(2, time.Hour)}}
+	limiter, err := ratelimit.New(memstore.New(nil), policy, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	for range 3 {
+		d, err := limiter.Allow(context.Background(), ratelimit.Call{User: "ann", Route: "search"})
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println("allowed:", d.Allowed, "over the limit:", d.Quotas[0].Exceeded)
+	}
+	// Output:
+	// allowed: true over the limit: false
+	// allowed: true over the limit: false
+	// allowed: true over the limit: true
+}
+
+// A stricter limit runs dry beside the enforced one.
+func Example_dryRun() {
+	policy := ratelimit.Policy{Default: []ratelimit.Quota{
+		{Limit: 100, Window: time.Hour},
+		{Limit: 1, Window: time.Hour, Label: "stricter", DryRun: true},
+	}}
+	options := &ratelimit.Options{Observe: func(_ context.Context, e ratelimit.Event) {
+		for _, u := range e.Decision.Quotas {
+			if u.DryRun && u.Exceeded {
+				fmt.Println(u.Label, "would refuse")
+			}
+		}
+	}}
+	limiter, err := ratelimit.New(memstore.New(nil), policy, options)
+	if err != nil {
+		log.Fatal(err)
+	}
+	search := func() {
+		d, err := limiter.Allow(context.Background(), ratelimit.Call{User: "ann", Route: "search"})
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Printf("allowed: %t, %d of %d left\n", d.Allowed, d.Binding.Remaining, d.Binding.Limit)
+	}
+
+	search()
+	search()
+	if err := limiter.SetPolicy(ratelimit.Policy{Default: []ratelimit.Quota{ratelimit.Per(1, time.Hour)}}); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println("the limit is lowered")
+	search()
+	// Output:
+	// allowed: true, 99 of 100 left
+	// stricter would refuse
+	// allowed: true, 98 of 100 left
+	// the limit is lowered
+	// allowed: false, 0 of 1 left
+}
+
+// GET /usage shows customers their quotas, in one round trip and without charging them.
+func ExampleLimiter_Peek() {
+	policy := ratelimit.Policy{
+		AllRoutes: []ratelimit.Quota{
+			{Limit: 10, Window: time.Second, Label: "burst"},
+			{Limit: 100_000, Period: ratelimit.Monthly, Label: "monthly"},
+		},
+		Routes: map[string][]ratelimit.Quota{"POST /exports": {{Limit: 2, InFlight: true, Label: "exports"}}},
+		Exempt: []string{"GET /usage"},
+	}
+	limiter, err := ratelimit.New(memstore.New(nil), policy, &ratelimit.Options{User: ratelimit.Header("X-User-ID")})
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /usage", func(w http.ResponseWriter, r *http.Request) {
+		d, err := limiter.Peek(r.Context(), ratelimit.Call{
+			User: r.Header.Get("X-User-ID"), Plan: r.Header.Get("X-Plan"), IP: r.RemoteAddr,
+			Route: "POST /exports", AllRoutes: true,
+		})
+		if err != nil {
+			http.Error(w, "try again later", http.StatusServiceUnavailable)
+			return
+		}
+		w.Header().Set("Cache-Control", "no-store")
+		for _, u := range d.Quotas {
+			fmt.Fprintf(w, "%s: %d of %d used\n", u.Label, u.Used, u.Limit)
+		}
+	})
+	handler := limiter.Handler(mux)
+
+	var w *httptest.ResponseRecorder
+	for _, path := range []string{"/search", "/usage"} {
+		r := httptest.NewRequest(http.MethodGet, path, nil)
+		r.Header.Set("X-User-ID", "ann")
+		w = httptest.NewRecorder()
+		handler.ServeHTTP(w, r)
+	}
+	fmt.Print(w.Body)
+	// Output:
+	// exports: 0 of 2 used
+	// burst: 1 of 10 used
+	// monthly: 1 of 100000 used
+}
+
+// Support clears one user's counts, and leaves the organisation's.
+func ExampleLimiter_ResetAll() {
+	ctx := context.Background()
+	policy := ratelimit.Policy{Routes: map[string][]ratelimit.Quota{"report": {
+		{Limit: 3, Window: time.Hour},
+		{Limit: 500, Window: time.Hour, By: "org"},
+	}}}
+	limiter, err := ratelimit.New(memstore.New(nil), policy, &ratelimit.Options{Keys: map[string]ratelimit.KeyFunc{"org": nil}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	acme := map[string]string{"org": "acme"}
+	if _, err := limiter.Allow(ctx, ratelimit.Call{User: "ann", Keys: acme, Route: "report"}); err != nil {
+		log.Fatal(err)
+	}
+
+	list := func(when string) {
+		all, err := limiter.PeekAll(ctx, ratelimit.Call{User: "ann", Keys: map[string]string{"org": "acme"}})
+		if err != nil {
+			log.Fatal(err)
+		}
+		for _, u := range all {
+			fmt.Printf("%s: %s by %s, %d of %d\n", when, u.Route, u.By, u.Used, u.Limit)
+		}
+	}
+	list("before")
+	if err := limiter.ResetAll(ctx, ratelimit.Call{User: "ann"}); err != nil {
+		log.Fatal(err)
+	}
+	list("after")
+	// Output:
+	// before: report by org, 1 of 500
+	// before: report by user, 1 of 3
+	// after: report by org, 1 of 500
 }

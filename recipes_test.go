@@ -1,7 +1,6 @@
 package ratelimit_test
 
 import (
-	"fmt"
 	"go/ast"
 	"go/doc"
 	"go/parser"
@@ -13,14 +12,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/redistest"
-	"github.com/ratelimit/ratelimit/store/redisstore"
 )
 
 func exampleFiles(t *testing.T) (*token.FileSet, []*ast.File) {
@@ -92,25 +86,4 @@ func TestThePagesShowTheExamples(t *testing.T) {
 			}
 		}
 	}
-}
-
-func TestRefusalsTakeNothingFromOtherQuotasUnderConcurrency(t *testing.T) {
-	opts := metering
-	opts.Timeout = patient.Timeout
-	l := newLimiter(t, redisstore.New(redistest.Start(t).Client(), nil), ratelimit.Policy{Default: quotas{
-		{Limit: 10, Window: time.Hour, Name: "hour"}, {Limit: 1000, Window: 24 * time.Hour, Name: "day"},
-		{Limit: 55, Window: time.Hour, By: "org", Name: "org"},
-	}}, opts)
-	assert.Equal(t, 55, passing(64, 1000, func(i int) bool {
-		d, err := l.Allow(t.Context(), ratelimit.Call{User: fmt.Sprint(max(0, i%20-12)), Keys: keys{"org": "acme"}})
-		return assert.NoError(t, err) && d.Allowed
-	}))
-	var total int64
-	for user := range 8 {
-		got := used(t, l, ratelimit.Call{User: fmt.Sprint(user)})
-		assert.LessOrEqual(t, got["hour"], int64(10))
-		assert.Equal(t, got["hour"], got["day"])
-		total += got["day"]
-	}
-	assert.EqualValues(t, 55, total)
 }

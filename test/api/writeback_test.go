@@ -1,4 +1,4 @@
-package ratelimit_test
+package api_test
 
 import (
 	"cmp"
@@ -186,9 +186,9 @@ func TestWhatMayHaveReachedTheStoreIsNotWrittenBack(t *testing.T) {
 // losingWrites applies every Adjust and loses its reply.
 type losingWrites struct{ *remote }
 
-func (s losingWrites) Adjust(ctx context.Context, req store.AdjustRequest) (store.AdjustResult, error) {
-	_, err := s.remote.Adjust(ctx, req)
-	return store.AdjustResult{}, cmp.Or(err, io.EOF)
+func (s losingWrites) Adjust(ctx context.Context, changes []store.Change) ([]store.Answer, error) {
+	_, err := s.remote.Adjust(ctx, changes)
+	return nil, cmp.Or(err, io.EOF)
 }
 
 func TestAWriteBackWhoseReplyIsLostIsNotRepeated(t *testing.T) {
@@ -286,12 +286,12 @@ func TestAdmissionsThatTimedOutCountBesideOnesThatExpire(t *testing.T) {
 // droppingWrites lets every Adjust time out without applying it.
 type droppingWrites struct{ *remote }
 
-func (s droppingWrites) Adjust(ctx context.Context, req store.AdjustRequest) (store.AdjustResult, error) {
-	if req.Changes[0].Delta < 0 {
-		return s.remote.Adjust(ctx, req)
+func (s droppingWrites) Adjust(ctx context.Context, changes []store.Change) ([]store.Answer, error) {
+	if changes[0].Op != store.Add {
+		return s.remote.Adjust(ctx, changes)
 	}
 	<-ctx.Done()
-	return store.AdjustResult{}, ctx.Err()
+	return nil, ctx.Err()
 }
 
 func TestAWriteBackThatIsLostGivesNoSecondAllowance(t *testing.T) {

@@ -1,4 +1,4 @@
-package ratelimit_test
+package api_test
 
 import (
 	"bytes"
@@ -155,46 +155,8 @@ func (b *logbook) String() string {
 func (b *logbook) logger() *slog.Logger { return slog.New(slog.NewTextHandler(b, nil)) }
 func (b *logbook) lines() int           { return strings.Count(b.String(), "\n") }
 
-// flaky is a store whose servers, one for each owner, can hang.
-type flaky struct {
-	store.Store
-	takes   atomic.Int64
-	peeks   atomic.Int64 // among the takes
-	hanging atomic.Bool
-	only    atomic.Pointer[store.Owner] // the one server that hangs, if set
-	last    atomic.Pointer[store.Owner] // of the last charge seen
-}
-
-func newFlaky() *flaky { return &flaky{Store: memstore.New(nil)} }
-
-func (f *flaky) reach(ctx context.Context, owner store.Owner) error {
-	if only := f.only.Load(); f.hanging.Load() && (only == nil || *only == owner) {
-		<-ctx.Done()
-	}
-	return ctx.Err()
-}
-
-func (f *flaky) Take(ctx context.Context, req store.TakeRequest) (store.TakeResult, error) {
-	if f.takes.Add(1); req.Mode == store.Peek {
-		f.peeks.Add(1)
-	}
-	f.last.Store(&req.Charges[len(req.Charges)-1].Key.Owner)
-	if err := f.reach(ctx, req.Charges[0].Key.Owner); err != nil {
-		return store.TakeResult{}, err
-	}
-	return f.Store.Take(ctx, req)
-}
-
-func (f *flaky) Adjust(ctx context.Context, req store.AdjustRequest) (store.AdjustResult, error) {
-	if err := f.reach(ctx, req.Changes[0].Key.Owner); err != nil {
-		return store.AdjustResult{}, err
-	}
-	return f.Store.Adjust(ctx, req)
-}
-
-type sharded struct{ *flaky }
-
-func (sharded) Server(owner store.Owner) string { return string(owner[:]) }
+// patient keeps a stalled test machine from passing for an outage.
+var patient = ratelimit.Options{Timeout: 10 * time.Second}
 
 func observer(observe func(ratelimit.Event)) func(context.Context, ratelimit.Event) {
 	if observe == nil {
@@ -203,49 +165,68 @@ func observer(observe func(ratelimit.Event)) func(context.Context, ratelimit.Eve
 	return func(_ context.Context, e ratelimit.Event) { observe(e) }
 }
 
-// remote is a store with all of memstore's abilities, behind a link that can fail.
+// remote is a memstore behind a link that can fail.
 type remote struct {
-	*memstore.Store
-	link           atomic.Int32
+	store.Store
+	link    atomic.Int32
+	sharded bool                        // each owner has a server of its own
+	only    atomic.Pointer[store.Owner] // the one whose link can fail, if set
+	last    atomic.Pointer[store.Owner] // of the last charge seen
+
 	takes, adjusts atomic.Int64
+	peeks          atomic.Int64 // among the takes
 }
 
 // The states of a remote's link.
 const (
 	linkUp       = iota
-	linkRefused  // calls fail at once, and say that they were not applied
-	linkHung     // calls time out without being applied, which their callers cannot know
+	linkRefused  // calls fail at once, and are not applied
+	linkHung     // calls time out, and are not applied
 	linkLosesAll // calls are applied, and their replies lost
 )
 
 func newRemote() *remote { return &remote{Store: memstore.New(nil)} }
 
-func overLink[Req, Res any](ctx context.Context, r *remote, call func(context.Context, Req) (Res, error), req Req) (none Res, _ error) {
+func overLink[T any](ctx context.Context, r *remote, owner store.Owner, call func() (T, error)) (none T, _ error) {
+	if only := r.only.Load(); only != nil && *only != owner {
+		return call()
+	}
 	switch r.link.Load() {
 	case linkRefused:
 		return none, fmt.Errorf("connection refused: %w", store.ErrNotApplied)
 	case linkHung:
 		<-ctx.Done()
-		return none, ctx.Err()
+		return none, fmt.Errorf("%w: %w", store.ErrNotApplied, ctx.Err())
 	case linkLosesAll:
-		_, _ = call(ctx, req)
+		_, _ = call()
 		return none, io.EOF
 	}
-	return call(ctx, req)
+	return call()
 }
 
-func (r *remote) Take(ctx context.Context, req store.TakeRequest) (store.TakeResult, error) {
+func (r *remote) Take(ctx context.Context, mode store.Mode, charges []store.Charge) ([]store.Answer, error) {
 	r.takes.Add(1)
-	return overLink(ctx, r, r.Store.Take, req)
+	if mode == store.Peek {
+		r.peeks.Add(1)
+	}
+	r.last.Store(new(charges[len(charges)-1].Key.Owner))
+	return overLink(ctx, r, charges[0].Key.Owner, func() ([]store.Answer, error) { return r.Store.Take(ctx, mode, charges) })
 }
 
-func (r *remote) Adjust(ctx context.Context, req store.AdjustRequest) (store.AdjustResult, error) {
+func (r *remote) Adjust(ctx context.Context, changes []store.Change) ([]store.Answer, error) {
 	r.adjusts.Add(1)
-	return overLink(ctx, r, r.Store.Adjust, req)
+	return overLink(ctx, r, changes[0].Key.Owner, func() ([]store.Answer, error) { return r.Store.Adjust(ctx, changes) })
 }
 
-func (r *remote) Overrides(ctx context.Context, version uint64) (store.OverrideList, error) {
-	return overLink(ctx, r, r.Store.Overrides, version)
+func (r *remote) Look(ctx context.Context, known store.View, m store.Member) (store.View, error) {
+	return overLink(ctx, r, store.Owner{}, func() (store.View, error) { return r.Store.Look(ctx, known, m) })
+}
+
+func (r *remote) Place(owner store.Owner) store.Place {
+	if !r.sharded {
+		return store.Place{}
+	}
+	return store.Place{Server: string(owner[:]), Group: owner}
 }
 
 // onRemote runs a test on a fake clock, and then lets background work end.

@@ -1,4 +1,4 @@
-package ratelimit_test
+package api_test
 
 import (
 	"errors"

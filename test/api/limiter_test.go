@@ -1,7 +1,8 @@
-package ratelimit_test
+package api_test
 
 import (
 	"context"
+	"fmt"
 	"math"
 	"net/http"
 	"testing"
@@ -86,11 +87,11 @@ func TestTheStoreOwnsTheClock(t *testing.T) {
 
 func TestAllowReturnsADoneContextsError(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newFlaky()
+		s := newRemote()
 		l := newLimiter(t, s, ratelimit.Policy{Default: hourly(1)}, ratelimit.Options{Logger: new(logbook).logger()})
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 		defer cancel()
-		s.hanging.Store(true)
+		s.link.Store(linkHung)
 		start := time.Now()
 		for range 2 {
 			_, err := l.Allow(ctx, ann)
@@ -108,7 +109,7 @@ func TestAllowReturnsADoneContextsError(t *testing.T) {
 
 func TestWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newFlaky()
+		s := newRemote()
 		l, start := newLimiter(t, s, ratelimit.Policy{Default: quotas{tokens}}, metering), time.Now()
 		for i := range 3 {
 			d, err := l.Wait(t.Context(), spending(1000))
@@ -136,7 +137,7 @@ func TestWait(t *testing.T) {
 
 func TestFloodIsAnsweredLocallyAndObserved(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, events := newFlaky(), 0
+		s, events := newRemote(), 0
 		l := newLimiter(t, s, ratelimit.Policy{Default: quotas{per(1, time.Hour), per(99, 24*time.Hour)}},
 			ratelimit.Options{Observe: observer(func(ratelimit.Event) { events++ })})
 		free := time.Now().Add(time.Hour)
@@ -191,4 +192,25 @@ func TestRememberedRefusalFollowsASharedCount(t *testing.T) {
 		allow(t, l, ratelimit.Call{User: "bob"})
 		assert.Equal(t, time.Hour, allow(t, l, ann).RetryAfter)
 	})
+}
+
+func TestRefusalsTakeNothingFromOtherQuotasUnderConcurrency(t *testing.T) {
+	opts := metering
+	opts.Timeout = patient.Timeout
+	l := newLimiter(t, redisstore.New(redistest.Start(t).Client(), nil), ratelimit.Policy{Default: quotas{
+		{Limit: 10, Window: time.Hour, Name: "hour"}, {Limit: 1000, Window: 24 * time.Hour, Name: "day"},
+		{Limit: 55, Window: time.Hour, By: "org", Name: "org"},
+	}}, opts)
+	assert.Equal(t, 55, passing(64, 1000, func(i int) bool {
+		d, err := l.Allow(t.Context(), ratelimit.Call{User: fmt.Sprint(max(0, i%20-12)), Keys: keys{"org": "acme"}})
+		return assert.NoError(t, err) && d.Allowed
+	}))
+	var total int64
+	for user := range 8 {
+		got := used(t, l, ratelimit.Call{User: fmt.Sprint(user)})
+		assert.LessOrEqual(t, got["hour"], int64(10))
+		assert.Equal(t, got["hour"], got["day"])
+		total += got["day"]
+	}
+	assert.EqualValues(t, 55, total)
 }

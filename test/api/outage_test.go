@@ -1,4 +1,4 @@
-package ratelimit_test
+package api_test
 
 import (
 	"testing"
@@ -9,30 +9,27 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/store"
 )
 
 // inOutage runs a test on a fake clock, on a store that the test can hang.
-func inOutage(t *testing.T, p ratelimit.Policy, test func(*testing.T, *ratelimit.Limiter, *flaky, *logbook)) {
+func inOutage(t *testing.T, p ratelimit.Policy, test func(*testing.T, *ratelimit.Limiter, *remote, *logbook)) {
 	synctest.Test(t, func(t *testing.T) {
-		s, log, opts := newFlaky(), new(logbook), metering
+		s, log, opts := newRemote(), new(logbook), metering
 		opts.Logger = log.logger()
-		var used store.Store = s
-		if len(p.AllRoutes) > 0 {
-			used = sharded{s}
-		}
-		test(t, newLimiter(t, used, p, opts), s, log)
+		s.sharded = len(p.AllRoutes) > 0
+		test(t, newLimiter(t, s, p, opts), s, log)
+		s.link.Store(linkUp)
 		time.Sleep(time.Minute) // lets the probes end
 	})
 }
 
 func TestOutageLocal(t *testing.T) {
-	inOutage(t, ratelimit.Policy{Default: hourly(2)}, func(t *testing.T, l *ratelimit.Limiter, s *flaky, log *logbook) {
+	inOutage(t, ratelimit.Policy{Default: hourly(2)}, func(t *testing.T, l *ratelimit.Limiter, s *remote, log *logbook) {
 		bob, free := ratelimit.Call{User: "bob"}, time.Now().Add(time.Hour)
 		assert.Equal(t, 2, passing(1, 3, func(int) bool { return allow(t, l, bob).Allowed }))
 		time.Sleep(time.Minute)
 
-		s.hanging.Store(true)
+		s.link.Store(linkHung)
 		var waits []time.Duration
 		assert.Equal(t, 2, passing(1, 6, func(int) bool {
 			start := time.Now()
@@ -48,7 +45,7 @@ func TestOutageLocal(t *testing.T) {
 		assert.Equal(t, time.Until(free), d.RetryAfter)
 		assert.Contains(t, log.String(), "no answer within 250ms")
 
-		s.hanging.Store(false)
+		s.link.Store(linkUp)
 		time.Sleep(500 * time.Millisecond)
 		assert.False(t, allow(t, l, ann).Degraded)
 		assert.Contains(t, log.String(), "outage ended")
@@ -65,8 +62,8 @@ func TestTheStrictestOutagePolicyApplies(t *testing.T) {
 		"/allow": {inherit, quota(ratelimit.OutageDeny, true)}, "/local": {inherit, local}, "/deny": {local, deny},
 		"/shut": {{Limit: 1, Window: time.Hour, Plans: map[string]int64{"anonymous": 0}}},
 	}}
-	inOutage(t, p, func(t *testing.T, l *ratelimit.Limiter, s *flaky, _ *logbook) {
-		s.hanging.Store(true)
+	inOutage(t, p, func(t *testing.T, l *ratelimit.Limiter, s *remote, _ *logbook) {
+		s.link.Store(linkHung)
 		h := l.Handler(ok)
 		assert.Equal(t, []int{200, 200, 200, 429, 503, 429}, codes(h, "GET /allow", "GET /allow", "GET /local", "GET /local", "GET /deny", "GET /shut"))
 		assert.Empty(t, send(h, "GET /allow").Header(), "there is no count to describe")
@@ -77,9 +74,9 @@ func TestTheStrictestOutagePolicyApplies(t *testing.T) {
 }
 
 func TestCorrectionsDuringAnOutage(t *testing.T) {
-	inOutage(t, ratelimit.Policy{Default: quotas{tokens}}, func(t *testing.T, l *ratelimit.Limiter, s *flaky, _ *logbook) {
+	inOutage(t, ratelimit.Policy{Default: quotas{tokens}}, func(t *testing.T, l *ratelimit.Limiter, s *remote, _ *logbook) {
 		stored := allow(t, l, spending(500))
-		s.hanging.Store(true)
+		s.link.Store(linkHung)
 		local := allow(t, l, spending(1000))
 		time.Sleep(2 * time.Second)
 
@@ -91,7 +88,7 @@ func TestCorrectionsDuringAnOutage(t *testing.T) {
 			require.ErrorIs(t, err, ratelimit.ErrUnavailable)
 		}
 
-		s.hanging.Store(false)
+		s.link.Store(linkUp)
 		time.Sleep(time.Second)
 		require.NoError(t, l.Refund(t.Context(), stored), "a refund that was never sent can be tried again")
 		assert.Empty(t, used(t, l, ann))
@@ -99,12 +96,12 @@ func TestCorrectionsDuringAnOutage(t *testing.T) {
 }
 
 func TestIdleLimiterStopsProbingAndStillRecovers(t *testing.T) {
-	inOutage(t, ratelimit.Policy{Default: hourly(9)}, func(t *testing.T, l *ratelimit.Limiter, s *flaky, log *logbook) {
-		s.hanging.Store(true)
+	inOutage(t, ratelimit.Policy{Default: hourly(9)}, func(t *testing.T, l *ratelimit.Limiter, s *remote, log *logbook) {
+		s.link.Store(linkHung)
 		allow(t, l, ann)
 		time.Sleep(time.Minute)
 		takes := s.takes.Load()
-		s.hanging.Store(false)
+		s.link.Store(linkUp)
 		time.Sleep(time.Hour)
 		assert.Equal(t, takes, s.takes.Load())
 		assert.False(t, allow(t, l, ann).Degraded)
@@ -113,11 +110,11 @@ func TestIdleLimiterStopsProbingAndStillRecovers(t *testing.T) {
 }
 
 func TestFlakyLinkGivesFewLogLinesAndNoFreshQuota(t *testing.T) {
-	inOutage(t, ratelimit.Policy{Default: hourly(3)}, func(t *testing.T, l *ratelimit.Limiter, s *flaky, log *logbook) {
+	inOutage(t, ratelimit.Policy{Default: hourly(3)}, func(t *testing.T, l *ratelimit.Limiter, s *remote, log *logbook) {
 		assert.Equal(t, 3, passing(1, 20, func(i int) bool {
-			s.hanging.Store(true)
+			s.link.Store(linkHung)
 			d := allow(t, l, ann)
-			s.hanging.Store(false)
+			s.link.Store(linkUp)
 			allow(t, l, ratelimit.Call{User: string(rune('a' + i))})
 			return d.Allowed
 		}))
@@ -128,11 +125,11 @@ func TestFlakyLinkGivesFewLogLinesAndNoFreshQuota(t *testing.T) {
 
 func TestDeadShardLeavesTheOtherCountsExact(t *testing.T) {
 	p := ratelimit.Policy{Default: hourly(2), AllRoutes: quotas{{Limit: 3, Window: time.Hour, By: "all"}}}
-	inOutage(t, p, func(t *testing.T, l *ratelimit.Limiter, s *flaky, _ *logbook) {
+	inOutage(t, p, func(t *testing.T, l *ratelimit.Limiter, s *remote, _ *logbook) {
 		status := func(user string) int { return send(l.Handler(ok), "GET /", "User", user).Code }
 		status("ann")
 		s.only.Store(s.last.Load()) // the server of the count by all
-		s.hanging.Store(true)
+		s.link.Store(linkHung)
 
 		assert.Equal(t, []int{200, 429}, []int{status("ann"), status("ann")})
 		time.Sleep(2 * time.Second)
@@ -148,20 +145,20 @@ func TestHungShardLeavesTimeForTheOthers(t *testing.T) {
 	both := func(user string) ratelimit.Call { return ratelimit.Call{Route: "both", User: user} }
 
 	t.Run("to refuse", func(t *testing.T) {
-		inOutage(t, p, func(t *testing.T, l *ratelimit.Limiter, s *flaky, _ *logbook) {
+		inOutage(t, p, func(t *testing.T, l *ratelimit.Limiter, s *remote, _ *logbook) {
 			allow(t, l, both("bob"))
 			allow(t, l, ratelimit.Call{Route: "own", User: "ann"})
 			s.only.Store(s.last.Load())
-			s.hanging.Store(true)
+			s.link.Store(linkHung)
 			assert.False(t, allow(t, l, both("ann")).Allowed)
 		})
 	})
 	t.Run("to roll back", func(t *testing.T) {
-		inOutage(t, p, func(t *testing.T, l *ratelimit.Limiter, s *flaky, _ *logbook) {
+		inOutage(t, p, func(t *testing.T, l *ratelimit.Limiter, s *remote, _ *logbook) {
 			allow(t, l, both("bob"))
 			s.only.Store(s.last.Load())
 			allow(t, l, both("bob"))
-			s.hanging.Store(true)
+			s.link.Store(linkHung)
 			start := time.Now()
 			assert.False(t, allow(t, l, both("ann")).Allowed)
 			assert.LessOrEqual(t, time.Since(start), 250*time.Millisecond)

@@ -1,4 +1,4 @@
-package ratelimit_test
+package api_test
 
 import (
 	"context"
@@ -236,8 +236,8 @@ func TestPolicyAndDigest(t *testing.T) {
 				field.SetString("other")
 			case field.Kind() == reflect.Bool:
 				field.SetBool(!field.Bool())
-			case field.IsZero():
-				field.Set(reflect.ValueOf(hourly(1)))
+			case field.Kind() == reflect.Slice && field.IsZero():
+				field.Set(reflect.MakeSlice(field.Type(), 1, 1))
 			default:
 				field.SetZero()
 			}

@@ -1,4 +1,4 @@
-package ratelimit_test
+package api_test
 
 import (
 	"cmp"
@@ -139,21 +139,6 @@ func TestCombinationsWithoutAMeaning(t *testing.T) {
 	}}, nil)
 	require.ErrorContains(t, err, `Zone is "Asia/Tokyo", but "UTC"`)
 	assert.ErrorContains(t, err, "Ban is 1h0m0s, but 0s")
-}
-
-func TestAStoreThatLacksAnAbilityIsRefused(t *testing.T) {
-	plain := struct{ store.Store }{memstore.New(nil)}
-	l := newLimiter(t, plain, ratelimit.Policy{})
-	for field, q := range map[string]ratelimit.Quota{
-		"Period": {Limit: 1, Period: ratelimit.Daily}, "InFlight": {Limit: 1, InFlight: true}, "Ban": {Limit: 1, Window: time.Hour, Ban: time.Hour},
-	} {
-		p := ratelimit.Policy{Default: quotas{q}}
-		_, err := ratelimit.New(plain, p, nil)
-		require.ErrorContains(t, err, field+": the store does not declare")
-		require.ErrorContains(t, l.SetPolicy(p), field)
-		assert.Panics(t, func() { l.Limit("x", q) })
-	}
-	assert.ErrorContains(t, l.SetOverride(t.Context(), ratelimit.Override{Key: "ann", Block: true, Until: time.Now().Add(time.Hour)}), "does not keep overrides")
 }
 
 func TestClosedAdmitsOnlyTheListedPlans(t *testing.T) {
