@@ -14,11 +14,20 @@ import (
 // on its way out. Keys live an hour longer, so that only now ends a count.
 func (s *Server) Steered(t TB, now func() time.Time) *redis.Client {
 	client := Closing(t, s.NewClient())
-	client.AddHook(&steering{now: now})
+	client.AddHook(&steering{prelude: steer, now: now})
+	return client
+}
+
+// Skewed returns a client whose scripts find the real server's clock wrong by whole seconds.
+// Unlike a steered clock, it goes on running while a call is held up.
+func (s *Server) Skewed(t TB, by time.Duration) *redis.Client {
+	client := Closing(t, s.NewClient())
+	client.AddHook(&steering{prelude: skew, now: func() time.Time { return time.Unix(int64(by/time.Second), 0) }})
 	return client
 }
 
 type steering struct {
+	prelude string // goes before each script, and finds now in its last two arguments
 	now     func() time.Time
 	scripts sync.Map // the original's digest -> the edited source
 }
@@ -34,7 +43,7 @@ func (h *steering) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 		source, known := h.scripts.Load(args[1])
 		if cmd.Name() == "eval" {
 			original := args[1].(string)
-			source = steer + original
+			source = h.prelude + original
 			h.scripts.Store(redis.NewScript(original).Hash(), source)
 		} else if !known {
 			args[1] = strings.Repeat("0", 40) // NOSCRIPT brings the source
@@ -73,5 +82,18 @@ function redis.call(command, ...)
     args[#args] = args[#args] + 3600000
   end
   return server.call(command, unpack(args))
+end
+`
+
+// skew is like steer, but adds the time in the arguments to the server's own.
+const skew = `
+local server = redis
+local redis = {pcall = server.pcall}
+function redis.call(command, ...)
+  local reply = server.call(command, ...)
+  if command == 'TIME' then
+    reply[1] = reply[1] + ARGV[#ARGV - 1]
+  end
+  return reply
 end
 `

@@ -150,6 +150,38 @@ func (s *Server) Kill() {
 	}
 }
 
+// Restart stops the server in good order, and waits until it serves the same data again.
+func (s *Server) Restart() {
+	s.t.Helper()
+	// SHUTDOWN has no reply, which go-redis would take as a reason to send it again.
+	once := redis.NewClient(&redis.Options{Addr: s.Addr, MaxRetries: -1})
+	defer once.Close()
+	check(s.t, once.ShutdownSave(context.Background()).Err())
+	check(s.t, s.cmd.Wait())
+	s.Start()
+	Await(s.t, func() error { return s.Admin.DBSize(context.Background()).Err() })
+	check(s.t, os.Remove(filepath.Join(s.dir, "dump.rdb"))) // or a later start would go back to it
+}
+
+// RestartEmpty kills the server, and starts it again without its data.
+func (s *Server) RestartEmpty() {
+	s.t.Helper()
+	s.Kill()
+	for _, name := range []string{"dump.rdb", "appendonly.aof", "appendonlydir"} {
+		check(s.t, os.RemoveAll(filepath.Join(s.dir, name)))
+	}
+	s.Start()
+}
+
+// Evict deletes the keys that match a pattern of KEYS in one step, and returns how many there were.
+func (s *Server) Evict(pattern string) int {
+	s.t.Helper()
+	const evict = `local keys = redis.call('KEYS', ARGV[1]) for _, key in ipairs(keys) do redis.call('DEL', key) end return #keys`
+	n, err := s.Admin.Eval(context.Background(), evict, nil, pattern).Int()
+	check(s.t, err)
+	return n
+}
+
 // Do runs a command that must succeed.
 func (s *Server) Do(args ...any) {
 	s.t.Helper()

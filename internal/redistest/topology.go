@@ -97,6 +97,15 @@ func StartReplica(t TB, master *Server) *Server {
 	return s
 }
 
+// FailOver makes a master and its replica change roles without losing a write, and
+// waits until they have.
+func FailOver(master, replica *Server) {
+	master.t.Helper()
+	master.Do("failover", "to", "127.0.0.1", replica.Port)
+	awaitText(replica, "role:master", "info", "replication")
+	awaitText(master, "master_link_status:up", "info", "replication")
+}
+
 // StartSentinel runs one sentinel that watches master under the name "main",
 // and waits until it knows the replica.
 func StartSentinel(t TB, master, replica *Server) *Server {

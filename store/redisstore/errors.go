@@ -165,6 +165,8 @@ func explain(err error) error {
 	text := err.Error()
 	if reply, ok := errors.AsType[redis.Error](err); ok {
 		text = describe(reply)
+	} else if strings.Contains(text, "all ring shards are down") {
+		text += "; a Ring's ACL user needs +ping"
 	}
 	return &explained{text: "redisstore: " + strings.TrimPrefix(text, "redisstore: "), cause: err}
 }
