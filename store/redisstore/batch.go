@@ -107,7 +107,7 @@ func (b *batch) prepare() (ctx context.Context, stem string) {
 	}
 	first := b.calls[0].jobs[0]
 	if b.doubtful || b.conns.idle(b.start) && b.hasTimeToCheck() {
-		stem = b.queue.layout.stem(keyAt(&first.request, 0).Owner)
+		stem = b.queue.layout.stem(first.request.owner())
 	}
 	return first.ctx, stem
 }
@@ -133,7 +133,7 @@ func (b *batch) plan() {
 		at := slices.IndexFunc(b.calls, func(c *call) bool {
 			first := c.jobs[0]
 			return c.weight+weight <= maxCallWeight && !j.alone && !first.alone &&
-				(oneServer || keyAt(&j.request, 0).Owner == keyAt(&first.request, 0).Owner)
+				(oneServer || j.request.owner() == first.request.owner())
 		})
 		if at < 0 {
 			c := &call{batch: b}
@@ -315,7 +315,10 @@ func (b *batch) answer() {
 	for _, c := range b.calls {
 		results, clock, err := c.decode()
 		for i, j := range c.jobs {
-			o := outcome{clock: clock}
+			var o outcome
+			if !c.readsClock && clock.redis.UnixMilli() > j.request.deadline {
+				o.clock = clock
+			}
 			switch {
 			case err == nil:
 				o.result = results[i]
@@ -371,7 +374,7 @@ func (c *call) classify(err error) error {
 		return errMigrating
 	// A key expired under the script while its slot was migrating. With more
 	// keys than one, an earlier write may have been made.
-	case isReply(err) && strings.Contains(err.Error(), "non local key") && c.cmd.Args()[firstKeyAt-1] == 1 && c.weight == 1:
+	case isReply(err) && strings.Contains(err.Error(), "non local key") && c.cmd.Args()[firstKeyAt-1] == 1 && len(c.jobs) == 1 && c.requests[0].records() == 1:
 		return errMigrating
 	case harmless, wroteNothing(err), len(b.calls) == 1 && failedOperation(err) == "write":
 		return explain(notApplied{err})
@@ -382,6 +385,6 @@ func (c *call) classify(err error) error {
 }
 
 func (c *call) mixesOwners() bool {
-	owner := keyAt(c.requests[0], 0).Owner
-	return slices.ContainsFunc(c.requests, func(r *request) bool { return !hasOnlyOwner(r, owner) })
+	owner := c.requests[0].owner()
+	return slices.ContainsFunc(c.requests, func(r *request) bool { return !r.hasOnly(owner) })
 }

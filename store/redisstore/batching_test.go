@@ -120,7 +120,9 @@ func TestHookSeesTextWithinARequestsTrace(t *testing.T) {
 		assert.True(t, utf8.ValidString(fmt.Sprintf("%v %+v", cmd, cmd)), "%q", cmd.String())
 		// redisotel prints arguments one by one: odd strings in hexadecimal, and other types with fmt.
 		for _, arg := range cmd.Args() {
-			if _, isString := arg.(string); !isString {
+			switch arg.(type) {
+			case string, []byte:
+			default:
 				assert.True(t, utf8.ValidString(fmt.Sprint(arg)), "%q", arg)
 			}
 		}

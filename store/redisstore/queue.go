@@ -51,7 +51,7 @@ type attempt struct {
 // An outcome is how an attempt has ended.
 type outcome struct {
 	result
-	clock reading
+	clock reading // set if Redis's time was past the attempt's deadline
 }
 
 // A job is an attempt in the queue or in a batch.
@@ -261,7 +261,8 @@ func (q *queue) dequeue() *batch {
 		q.silentSince = b.start
 	}
 	_, latency := q.link.state()
-	b.doubtful = b.start.Sub(q.silentSince) > 2*(lastGap+latency)
+	silence := b.start.Sub(q.silentSince)
+	b.doubtful = silence > 2*(lastGap+latency) || silence >= lastGap && len(q.inProgress) >= q.busy
 	ahead := q.ahead()
 	b.mayDial = ahead > 0 && !q.singles.usedLately(ahead, b.start) && !q.pipelines.usedLately(ahead, b.start)
 

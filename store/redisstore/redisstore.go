@@ -88,15 +88,15 @@ func (s *Store) Adjust(ctx context.Context, changes []store.Change) ([]store.Ans
 
 // do makes a request, also while the slot of its count migrates.
 func (s *Store) do(ctx context.Context, r request) ([]store.Answer, error) {
-	if size(&r) == 0 {
+	if r.records() == 0 {
 		return nil, nil
 	}
 	answers, err := s.run(ctx, &r)
 	if !errors.Is(err, errMigrating) {
 		return answers, err
 	}
-	for i := range size(&r) {
-		if *keyAt(&r, i) != *keyAt(&r, 0) {
+	for i := range r.records() {
+		if r.quotaOf(i).Key != r.quotaOf(0).Key {
 			return nil, errSplit
 		}
 	}
@@ -158,11 +158,11 @@ const (
 // send hands a request to its server's queue, and does so again while it has had
 // no effect and another attempt can help.
 func (s *Store) send(ctx context.Context, r *request) ([]store.Answer, error) {
-	owner := keyAt(r, 0).Owner
+	owner := r.owner()
 	next := attempt{request: *r}
 	corrections := 0
 	for ctx.Err() == nil {
-		if !hasOnlyOwner(r, owner) {
+		if !r.hasOnly(owner) {
 			if err := s.topology.endpoint.requireOneServer(ctx); err != nil {
 				return nil, err
 			}
@@ -178,7 +178,9 @@ func (s *Store) send(ctx context.Context, r *request) ([]store.Answer, error) {
 			if corrections > maxCorrections {
 				return nil, err
 			}
-			next.clock = o.clock
+			if o.clock.known() {
+				next.clock = o.clock
+			}
 		case errors.Is(err, errCrossSlot):
 			s.topology.endpoint.foundShards()
 		case errors.Is(err, errSendAlone):
@@ -197,20 +199,12 @@ func (s *Store) send(ctx context.Context, r *request) ([]store.Answer, error) {
 	return nil, explain(notApplied{ctx.Err()})
 }
 
-// size returns the number of a request's charges or changes.
-func size(r *request) int { return len(r.charges) + len(r.changes) }
+// owner returns the owner of the request's first count, by which it is routed.
+func (r *request) owner() store.Owner { return r.quotaOf(0).Key.Owner }
 
-// keyAt returns the key of a request's ith charge or change.
-func keyAt(r *request, i int) *store.Key {
-	if len(r.changes) > 0 {
-		return &r.changes[i].Key
-	}
-	return &r.charges[i].Key
-}
-
-func hasOnlyOwner(r *request, owner store.Owner) bool {
-	for i := range size(r) {
-		if keyAt(r, i).Owner != owner {
+func (r *request) hasOnly(owner store.Owner) bool {
+	for i := range r.records() {
+		if r.quotaOf(i).Key.Owner != owner {
 			return false
 		}
 	}
