@@ -362,7 +362,8 @@ func (c *call) classify(err error) error {
 	harmless := c.sent.IsZero() || c.emptied || c.readsClock
 	switch {
 	case isClosed(err) && harmless:
-		if b.conns.foundClosed() {
+		// A first call that was never written has failed in the handshake, and so on a new connection.
+		if (!c.readsClock || !c.sent.IsZero()) && b.conns.foundClosed() {
 			return errSendAgain
 		}
 		return explain(notApplied{hungUp{err}})

@@ -20,6 +20,8 @@ const (
 	staleAfterTLS = 100 * time.Millisecond
 	// Without TLS, a connection beneath busier ones is tried only against a balancer's idle timeout.
 	staleBeneathPlain = 30 * time.Second
+	// If every connection is found closed for this long, the server is failing and not the pool.
+	closedForAtMost = time.Second
 )
 
 // pool is what a client's options say of its connections to one server.
@@ -61,7 +63,7 @@ type connections struct {
 	held       int
 	opened     int                   // depths that have had a connection
 	answeredAt [maxBatches]time.Time // by depth
-	closed     int                   // found so since the last answer
+	closedAt   time.Time             // when the first connection since the last answer was found closed
 }
 
 // idle reports whether even the most recently used connection may have been closed.
@@ -105,29 +107,27 @@ func (c *connections) release(depth int, answered bool) {
 	c.held--
 	if answered {
 		c.answeredAt[depth] = time.Now()
-		c.closed = 0
+		c.closedAt = time.Time{}
 	} else {
 		clear(c.answeredAt[:]) // whatever closed this connection may have closed the others
 	}
 }
 
 // foundClosed notes a closed connection, and reports whether the next is worth trying.
-// Once there have been more than the pool holds, it is the server that is failing.
 func (c *connections) foundClosed() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.closed++
-	return c.closed <= max(2*c.pool.size, maxClosed)
+	if c.closedAt.IsZero() {
+		c.closedAt = time.Now()
+	}
+	return time.Since(c.closedAt) < closedForAtMost
 }
-
-// maxClosed is how many closed connections in a row a pool of unknown size is taken to hold.
-const maxClosed = 64
 
 // pastClosedConnections repeats a read while it fails on connections that were closed as they lay idle.
 func pastClosedConnections(read func() error) error {
 	start := time.Now()
 	err := read()
-	for closed := 0; isClosed(err) && closed < maxClosed && time.Since(start) < checkWithin; closed++ {
+	for isClosed(err) && time.Since(start) < closedForAtMost {
 		err = read()
 	}
 	return err
