@@ -67,6 +67,19 @@ func (s *Store) eval(ctx context.Context, sc *script, keys []string, argv ...any
 	if err := s.reach(ctx, keys[0], false); err != nil {
 		return "", err
 	}
+	return s.evalOnce(ctx, sc, keys, argv...)
+}
+
+// evalRepeatable is like eval for a script that may run twice, and saves a round trip.
+func (s *Store) evalRepeatable(ctx context.Context, sc *script, keys []string, argv ...any) (reply string, err error) {
+	err = pastClosedConnections(func() error {
+		reply, err = s.evalOnce(ctx, sc, keys, argv...)
+		return err
+	})
+	return reply, err
+}
+
+func (s *Store) evalOnce(ctx context.Context, sc *script, keys []string, argv ...any) (string, error) {
 	cmd := newEval(ctx, evalArgs("evalsha", sc.sha, keys, argv...))
 	err := s.client.Process(ctx, cmd)
 	if isMissingScript(err) {

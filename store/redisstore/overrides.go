@@ -148,7 +148,11 @@ func (s *Store) runOverrides(ctx context.Context, bucket int, operation string, 
 // evalOverrides makes one call of the script. Without an error, the reply has at least its status.
 func (s *Store) evalOverrides(ctx context.Context, keys []string, operation string, args ...any) (string, error) {
 	random := 1<<32 + rand.Int64N(1<<46) // the script counts up from it, in six bytes
-	reply, err := s.eval(ctx, overridesScript, keys, append([]any{operation, random}, args...)...)
+	eval := s.evalRepeatable
+	if operation == "swap" {
+		eval = s.eval
+	}
+	reply, err := eval(ctx, overridesScript, keys, append([]any{operation, random}, args...)...)
 	switch {
 	case err != nil:
 		return "", err

@@ -10,14 +10,17 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/redistest"
 	"github.com/ratelimit/ratelimit/store"
 	"github.com/ratelimit/ratelimit/store/memstore"
+	"github.com/ratelimit/ratelimit/store/redisstore"
 )
 
 type overrides = []ratelimit.Override
@@ -157,6 +160,9 @@ func TestBadOverrides(t *testing.T) {
 		"Factor NaN":           {Key: "ann", Factor: math.NaN()},
 		"Factor +Inf":          {Key: "ann", Factor: math.Inf(1)},
 		"Factor 1e-09":         {Key: "ann", Factor: 1e-9},
+		"Extra needs a Quota":  {Key: "ann", Extra: 1},
+		"Extra -1":             {Key: "ann", Quota: "q", Extra: -1},
+		"remove Quota":         {Key: "ann", Quota: "q", Plan: "pro"},
 		"at most 1,024 bytes":  {Key: strings.Repeat("a", 1025), Block: true},
 	} {
 		require.ErrorContains(t, l.SetPolicy(ratelimit.Policy{Overrides: overrides{o}}), "Override 1: ")
@@ -164,10 +170,192 @@ func TestBadOverrides(t *testing.T) {
 		require.ErrorContains(t, l.SetOverride(t.Context(), o), want)
 	}
 	require.ErrorContains(t, l.SetOverride(t.Context(), ratelimit.Override{Key: "ann", Block: true}), "Until is not set")
+	wordy := ratelimit.Override{Key: strings.Repeat("é", 500), Block: true, Until: soon, Note: strings.Repeat("é", 500)}
+	err := l.SetOverride(t.Context(), wordy)
+	require.ErrorContains(t, err, "shorten Key or Note")
+	require.NotErrorIs(t, err, ratelimit.ErrUnavailable)
 	require.ErrorContains(t, l.SetOverride(t.Context(), ratelimit.Override{Key: "ann", Block: true, Until: soon.Add(-2 * time.Hour)}), "not within")
 	require.ErrorContains(t, l.SetPolicy(ratelimit.Policy{Overrides: make(overrides, 10_001)}), "10,000")
-	assert.ErrorContains(t, l.SetPolicy(ratelimit.Policy{Overrides: overrides{{By: "ip", Key: "10.0.0.1", Block: true}, {By: "ip", Key: "10.0.0.1/32", Exempt: true}}}),
+	assert.ErrorContains(t, l.SetPolicy(ratelimit.Policy{Overrides: overrides{{By: "ip", Key: "10.0.0.1", Block: true}, {By: "ip", Key: "10.0.0.1/32", Block: true}}}),
 		"same By and Key as override 1")
+}
+
+// limitsOf returns the limits in a decision, or "blocked".
+func limitsOf(d ratelimit.Decision) string {
+	if d.Blocked {
+		return "blocked"
+	}
+	limits := []int64{}
+	for _, u := range d.Quotas {
+		limits = append(limits, u.Limit)
+	}
+	return fmt.Sprint(limits)
+}
+
+// storeOverrides sets each override for an hour.
+func storeOverrides(t *testing.T, l *ratelimit.Limiter, list ...ratelimit.Override) {
+	t.Helper()
+	for _, o := range list {
+		o.Until = time.Now().Add(time.Hour)
+		require.NoError(t, l.SetOverride(t.Context(), o))
+	}
+}
+
+func TestOverridesCombine(t *testing.T) {
+	const net, host = "203.0.113.0/24", "203.0.113.7"
+	grant := ratelimit.Override{Key: "ann", Quota: "month", Extra: 5}
+	for name, test := range map[string]struct {
+		policy, stored overrides
+		want           string
+	}{
+		"an extra comes after a factor": {nil, overrides{grant, {Key: "ann", Factor: 2}}, "[20 205 3]"},
+		"by Label and by Name":          {nil, overrides{grant, {Key: "ann", Quota: "m", Extra: 1}}, "[10 106 3]"},
+		"everybody's extra":             {nil, overrides{grant, {By: "all", Quota: "month", Extra: 1}}, "[10 106 3]"},
+		"up to the highest limit":       {nil, overrides{{Key: "ann", Quota: "month", Extra: 1e12}}, "[10 1000000000000 3]"},
+		"an extra to no units":          {nil, overrides{grant, {Key: "ann", Plan: "none"}}, "[10 5 3]"},
+		"an extra to no limit":          {nil, overrides{grant, {Key: "ann", Plan: "endless"}}, "[10 3]"},
+		"factors multiply":              {nil, overrides{{Key: "ann", Factor: 2}, {Key: "ann", Quota: "month", Factor: 3}}, "[20 600 3]"},
+		"exempt from one quota":         {nil, overrides{{Key: "ann", Quota: "month", Exempt: true}}, "[10 3]"},
+		"only a user's own counts":      {nil, overrides{{By: "ip", Key: host, Quota: "month", Extra: 5}}, "[10 100 3]"},
+		"a factor leaves a block":       {nil, overrides{{Key: "ann", Block: true}, {Key: "ann", Factor: 2}}, "blocked"},
+		"a new one takes its place":     {nil, overrides{grant, {Key: "ann", Quota: "month", Extra: 7}}, "[10 107 3]"},
+		"a block of this quota":         {nil, overrides{{Key: "ann", Quota: "month", Block: true}}, "blocked"},
+		"a block of another":            {nil, overrides{{Key: "ann", Quota: "export", Block: true}}, "[10 100 3]"},
+
+		"the policy's is replaced":   {overrides{{Key: "ann", Block: true}}, overrides{{Key: "ann", Factor: 2}}, "[20 200 3]"},
+		"a grant lifts no block":     {overrides{{Key: "ann", Block: true}}, overrides{grant}, "blocked"},
+		"the policy's grant stays":   {overrides{grant}, overrides{{Key: "ann", Factor: 2}}, "[20 205 3]"},
+		"a grant replaces a grant":   {overrides{grant}, overrides{{Key: "ann", Quota: "month", Extra: 7}}, "[10 107 3]"},
+		"two effects in a policy":    {overrides{{Key: "ann", Plan: "pro"}, {Key: "ann", Factor: 2}}, nil, "[20 2000 3]"},
+		"a host's grant, in a block": {overrides{{By: "ip", Key: net, Block: true}}, overrides{{By: "ip", Key: host, Quota: "ip", Extra: 1}}, "blocked"},
+		"a host's grant and factor":  {overrides{{By: "ip", Key: host, Quota: "ip", Extra: 1}}, overrides{{By: "ip", Key: net, Factor: 2}}, "[10 100 7]"},
+		"an exception to a block": {
+			overrides{{By: "ip", Key: net, Quota: "ip", Block: true}, {By: "ip", Key: host, Quota: "ip", Exempt: true}}, nil, "[10 100]",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Overrides: test.policy, Routes: routes{
+				"search": {
+					per(10, time.Hour),
+					{Name: "m", Label: "month", Limit: 100, Period: ratelimit.Monthly, Plans: map[string]int64{"pro": 1000, "none": 0, "endless": ratelimit.Unlimited}},
+					{Label: "ip", By: "ip", Limit: 3, Window: time.Hour},
+				},
+				"export": {{Label: "export", Limit: 1, Window: time.Hour}},
+			}})
+			storeOverrides(t, l, test.stored...)
+			assert.Equal(t, test.want, limitsOf(allow(t, l, ratelimit.Call{Route: "search", User: "ann", IP: host})))
+		})
+	}
+}
+
+func TestEndOverrideRemovesOnePlace(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		l := newLimiter(t, struct{ store.Store }{s}, ratelimit.Policy{Default: quotas{{Label: "hour", Limit: 10, Window: time.Hour}}})
+		storeOverrides(t, l,
+			ratelimit.Override{Key: "ann", Block: true},
+			ratelimit.Override{Key: "ann", Factor: 2},
+			ratelimit.Override{Key: "ann", Quota: "hour", Factor: 3},
+			ratelimit.Override{Key: "ann", Quota: "hour", Extra: 1},
+		)
+		assert.Equal(t, "blocked", limitsOf(allow(t, l, ann)))
+		require.NoError(t, l.EndOverride(t.Context(), ratelimit.Override{By: "user", Key: "ann", Block: true}))
+		assert.Equal(t, "[61]", limitsOf(allow(t, l, ann)))
+		require.NoError(t, l.EndOverride(t.Context(), ratelimit.Override{Key: "ann", Factor: 99}))
+		assert.Equal(t, "[31]", limitsOf(allow(t, l, ann)))
+		require.ErrorContains(t, l.EndOverride(t.Context(), ratelimit.Override{Key: "ann"}), "exactly one")
+		require.NoError(t, l.RemoveOverride(t.Context(), "user", "ann"))
+		assert.Equal(t, "[10]", limitsOf(allow(t, l, ann)))
+	})
+}
+
+func TestAQuotaThatCanNeverMatchIsRefused(t *testing.T) {
+	labelled := quotas{{Label: "month", Limit: 9, Period: ratelimit.Monthly}, {Name: "site", By: "all", Limit: 9, Window: time.Hour}}
+	l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: labelled})
+	for want, o := range map[string]ratelimit.Override{
+		`one of ["month" "site"]`: {Key: "ann", Quota: "Month", Extra: 1},
+		`counts by "all"`:         {Key: "ann", Quota: "site", Extra: 1},
+	} {
+		require.ErrorContains(t, l.SetPolicy(ratelimit.Policy{Default: labelled, Overrides: overrides{o}}), want)
+		o.Until = time.Now().Add(time.Hour)
+		require.ErrorContains(t, l.SetOverride(t.Context(), o), want)
+	}
+
+	grant := ratelimit.Override{Key: "ann", Quota: "export", Extra: 1}
+	export := ratelimit.Quota{Label: "export", Limit: 1, Window: time.Hour}
+	l.Limit("export", export)
+	storeOverrides(t, l, grant)
+	later := newLimiter(t, memstore.New(nil), ratelimit.Policy{Overrides: overrides{grant}})
+	later.Limit("export", export)
+	assert.Equal(t, "[2]", limitsOf(allow(t, later, ratelimit.Call{Route: "export", User: "ann"})))
+}
+
+func TestANewOrIdleInstanceGoesByTheStoredOverrides(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		p := ratelimit.Policy{Default: quotas{{Limit: 5, Window: time.Hour, Ban: time.Hour}}}
+		busy, idle := newLimiter(t, s, p), newLimiter(t, s, p)
+		storeOverrides(t, busy, ratelimit.Override{Key: "eve", Block: true})
+		assert.True(t, allow(t, idle, ratelimit.Call{User: "eve"}).Blocked)
+
+		time.Sleep(time.Second)
+		storeOverrides(t, busy, ratelimit.Override{Key: "ann", Factor: 100})
+		require.Equal(t, 25, admitted(t, busy, ann, 25))
+		time.Sleep(2 * time.Second)
+		assert.True(t, allow(t, idle, ann).Allowed)
+	})
+}
+
+func TestOnlyInstancesWithTheSameCountsCountEachOther(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		l := newLimiter(t, s, ratelimit.Policy{Default: hourly(9)})
+		higher := newLimiter(t, s, ratelimit.Policy{Default: hourly(99)})
+		other := newLimiter(t, s, ratelimit.Policy{Default: quotas{per(9, time.Minute)}})
+		operator := newLimiter(t, s, ratelimit.Policy{Default: hourly(9)})
+		_, err := operator.Peek(t.Context(), ann)
+		require.NoError(t, err)
+		storeOverrides(t, operator, ratelimit.Override{Key: "eve", Block: true})
+		for _, each := range []*ratelimit.Limiter{l, higher, other} {
+			allow(t, each, ann)
+		}
+		time.Sleep(time.Second)
+		assert.Equal(t, 2, l.Health().Instances)
+		assert.Equal(t, 1, other.Health().Instances)
+	})
+}
+
+func TestLostOverridesArePutBackOnlyByABusyInstance(t *testing.T) {
+	for name, test := range map[string]struct {
+		pause   time.Duration
+		blocked bool
+		log     string
+	}{
+		"busy": {0, true, "is put back"},
+		"idle": {time.Minute, false, "set them again"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				server, client := redistest.Mini(t)
+				s := redisstore.New(client, nil)
+				p := ratelimit.Policy{Default: hourly(999)}
+				var log logbook
+				l := newLimiter(t, s, p, ratelimit.Options{Logger: log.logger()})
+				storeOverrides(t, l, ratelimit.Override{Key: "ann", Block: true}, ratelimit.Override{Key: "bob", Block: true})
+				require.True(t, allow(t, l, ann).Blocked)
+
+				time.Sleep(test.pause)
+				server.FlushAll()
+				require.NoError(t, newLimiter(t, s, p).RemoveOverride(t.Context(), "user", "bob"))
+				for range 20 {
+					require.Equal(t, test.blocked, allow(t, l, ann).Blocked)
+					time.Sleep(100 * time.Millisecond)
+				}
+				fresh := newLimiter(t, s, p)
+				assert.Equal(t, test.blocked, allow(t, fresh, ann).Blocked)
+				assert.False(t, allow(t, fresh, ratelimit.Call{User: "bob"}).Blocked)
+				assert.Equal(t, 1, log.lines())
+				assert.Contains(t, log.String(), test.log)
+			})
+		})
+	}
 }
 
 func TestAPolicyInDryRunCountsAsItWillWhenEnforced(t *testing.T) {

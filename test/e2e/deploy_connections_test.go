@@ -15,8 +15,6 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/redistest"
-	"github.com/ratelimit/ratelimit/store"
-	"github.com/ratelimit/ratelimit/store/redisstore"
 )
 
 // crowd makes decisions for new users from several goroutines, and returns how many were degraded.
@@ -99,7 +97,8 @@ func TestOverrideIsSetPastAClosedConnection(t *testing.T) {
 	client := redistest.Closing(t, redis.NewClient(&redis.Options{Addr: addr, TLSConfig: config}))
 	require.NoError(t, client.Ping(t.Context()).Err())
 	server.Do("client", "kill", "type", "normal")
-	require.NoError(t, redisstore.New(client, nil).SetOverride(t.Context(), store.Override{ID: "ann", TTL: time.Hour}))
+	block := ratelimit.Override{Key: "ann", Block: true, Until: time.Now().Add(time.Hour)}
+	require.NoError(t, newService(t, client, timeout).SetOverride(t.Context(), block))
 }
 
 func TestConnectingTakesLongerThanTheTimeout(t *testing.T) {

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -44,4 +45,39 @@ func TestStoredOverrideReachesOtherInstancesAndHolds(t *testing.T) {
 		becomes(false)
 		assert.EqualValues(t, 2000, s.allow(own("customer")).Binding.Limit)
 	})
+}
+
+func TestABlockIsPutBackAfterRedisLosesIt(t *testing.T) {
+	for name, lose := range map[string]func(*testing.T, *redistest.Server){
+		"empty restart": func(_ *testing.T, server *redistest.Server) {
+			server.Kill()
+			server.Start()
+		},
+		"evicted bucket": func(t *testing.T, server *redistest.Server) {
+			buckets := server.Admin.Keys(t.Context(), "*:overrides:[0-9]*").Val()
+			require.Len(t, buckets, 1)
+			server.Do("del", buckets[0])
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := redistest.Start(t, appUser()...)
+			start := func() *service {
+				client := redistest.Closing(t, redis.NewClient(&redis.Options{Addr: server.Addr, Username: "app", Password: password}))
+				return newInstance(t, client, ratelimit.Options{Timeout: patient}, ratelimit.Per(1000, time.Hour))
+			}
+			block := ratelimit.Override{Key: "abuser", Block: true, Until: time.Now().Add(time.Hour)}
+			require.NoError(t, start().SetOverride(t.Context(), block))
+			busy := start()
+			require.True(t, busy.allow(own("abuser")).Blocked)
+
+			lose(t, server)
+			require.Eventually(t, func() bool {
+				assert.True(t, busy.allow(own("abuser")).Blocked)
+				return start().allow(own("abuser")).Blocked
+			}, patient, 50*time.Millisecond)
+			assert.Equal(t, 1, strings.Count(busy.logged(), "lost=overrides"), busy.logged())
+			allKeysExpire(t, server)
+		})
+	}
 }
