@@ -3,6 +3,7 @@ package redisstore
 import (
 	"encoding/binary"
 	"math/rand/v2"
+	"strconv"
 	"time"
 
 	"github.com/ratelimit/ratelimit/store"
@@ -12,6 +13,7 @@ import (
 
 const (
 	modeAdjust = 3
+	modeUsual  = 4
 
 	opCharge store.Op = 0
 	opReset  store.Op = 255 // of a calendar count
@@ -66,7 +68,7 @@ func (l layout) encode(args []any, requests []*request, now int64) []any {
 		layout: l, now: now,
 		args:  append(args, 0),
 		names: make([]byte, 0, (len(l.prefix)+64)*records),
-		bytes: make([]byte, 0, 8+40*records),
+		bytes: make([]byte, 0, 8+64*records),
 	}
 
 	var alone *apart
@@ -108,6 +110,9 @@ func (in *input) addRequest(requests []*request, c crowd) {
 	if len(r.changes) > 0 {
 		mode = modeAdjust
 	}
+	if r.mayBeUsual() {
+		mode += modeUsual
+	}
 	in.bytes = append(in.bytes, mode, byte(r.records()), byte(len(c)))
 	in.uint(6, earliestDeadline(requests, c))
 	in.uint(4, 0)
@@ -126,6 +131,39 @@ func (in *input) addRequest(requests []*request, c crowd) {
 		in.addRecord(&ch.Quota, ch, inProgress.when(ch.InProgress && ch.Op == store.Add)|r.sidesOf(i))
 	}
 	binary.BigEndian.PutUint32(in.bytes[start-4:], uint32(len(in.bytes)-start))
+}
+
+// mayBeUsual reports whether the request holds only what lua/usual.lua knows how to make.
+func (r *request) mayBeUsual() bool {
+	if r.apart != nil || r.mode != store.Decide {
+		return false
+	}
+	for i := range r.records() {
+		if r.sidesOf(i)&hasLedger != 0 {
+			return false
+		}
+	}
+	for i := range r.charges {
+		if r.charges[i].Cost == 0 {
+			return false
+		}
+	}
+	for i := range r.changes {
+		if !isUsualChange(&r.changes[i]) {
+			return false
+		}
+	}
+	return true
+}
+
+func isUsualChange(ch *store.Change) bool {
+	switch {
+	case ch.Key.Kind == store.InFlight:
+		return ch.Op == store.Release
+	case ch.Op == store.Add:
+		return ch.Units > 0 && ch.Age < time.Millisecond
+	}
+	return ch.Op == store.Settle && ch.Confirmed == 0 && ch.Key.Kind != store.Bucket
 }
 
 func earliestDeadline(requests []*request, c crowd) int64 {
@@ -166,19 +204,22 @@ func (in *input) addRecord(q *store.Quota, ch *store.Change, f flags) {
 	in.uint(5, q.Capacity())
 	in.uint(5, ch.Units)
 	in.uint(5, span.Milliseconds())
+	var text [12]byte
+	strconv.AppendInt(text[:0], span.Milliseconds(), 10)
+	in.bytes = append(in.bytes, text[:]...)
 
 	// Each part is at a fixed offset, so it needs all those before it.
 	needsLists := f >= hasLedger
-	needsTerms := needsLists || ch.Op != opCharge && ch.Op != store.Release
-	needsPeriods := needsTerms || kind == kindCalendar
-	if needsPeriods || kind == kindInFlight {
+	needsPeriods := needsLists || kind == kindCalendar
+	needsTerms := needsPeriods || ch.Op != opCharge
+	if needsTerms || kind == kindInFlight {
 		in.addReceipt(q.Key.Kind, ch)
-	}
-	if needsPeriods {
-		in.addPeriods(q)
 	}
 	if needsTerms {
 		in.addTerms(ch)
+	}
+	if needsPeriods {
+		in.addPeriods(q)
 	}
 	if needsLists {
 		in.addLists(q)
@@ -254,12 +295,12 @@ func (in *input) addPeriods(q *store.Quota) {
 }
 
 func (in *input) addTerms(ch *store.Change) {
-	// No window, period or ban is half as long, and a greater age might not fit its field.
-	in.uint(5, min(max(ch.Age, 0), 10*store.MaxWindow).Milliseconds())
-	in.uint(5, ch.Lease.Milliseconds())
 	in.uint(5, ch.Finished)
 	in.uint(5, ch.Confirmed)
 	in.uint(5, ch.Cost)
+	// No window, period or ban is half as long, and a greater age might not fit its field.
+	in.uint(5, min(max(ch.Age, 0), 10*store.MaxWindow).Milliseconds())
+	in.uint(5, ch.Lease.Milliseconds())
 }
 
 func (in *input) addLists(q *store.Quota) {

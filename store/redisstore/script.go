@@ -13,14 +13,23 @@ import (
 var luaFiles embed.FS
 
 // countsScript makes every decision and change. Start reading it at lua/records.lua.
+//
+// Redis runs a script from the top on every call, and pays for each function that it defines.
+// So the script returns as soon as it can, and runs its later parts only on demand.
 var countsScript = scriptOf(inlineConstants(
-	joinFiles("struct", "clock", "read", "records", "step") +
-		onDemand(
-			"decide", "sliding", "calendar", "slots", "bucket", "adjust", "settle", "sides", "progress", "refund", "log",
-			"refuse", "ban", "ledger", "changes", "cycle", "failure", "apart",
-		) +
+	joinFiles("struct", "clock", "records") +
+		usualParts(filesWithUsualParts...) +
+		joinFiles("usual", "read", "step") +
+		onDemand(append([]string{
+			"decide", "refuse", "adjust", "settle", "changes", "sides", "log", "refund", "cycle", "ban", "ledger", "failure", "apart",
+		}, filesWithUsualParts...)...) +
 		joinFiles("main"),
 ))
+
+var filesWithUsualParts = []string{"sliding", "calendar", "slots", "bucket", "progress"}
+
+// restMarker ends the part of a file that lua/usual.lua needs.
+const restMarker = "-- The rest of this file runs on demand."
 
 type script struct{ source, sha string }
 
@@ -46,14 +55,22 @@ func joinFiles(names ...string) string {
 	return source.String()
 }
 
-// onDemand returns a Lua function, run_file, that runs the file of a given name. Redis runs
-// a script from the top on every call, and pays for each function that it defines. This
-// way a call pays only for the files that it uses.
+func usualParts(names ...string) string {
+	var source strings.Builder
+	for _, name := range names {
+		usual, _, _ := strings.Cut(joinFiles(name), restMarker)
+		source.WriteString(usual)
+	}
+	return source.String()
+}
+
+// onDemand returns a Lua function, run_file, that runs the file of a given name, less its usual part.
 func onDemand(names ...string) string {
 	var source strings.Builder
 	source.WriteString("local function run_file(file_name)\n")
 	for _, name := range names {
-		fmt.Fprintf(&source, "if file_name == '%s' then\n%send\n", name, joinFiles(name))
+		parts := strings.Split(joinFiles(name), restMarker)
+		fmt.Fprintf(&source, "if file_name == '%s' then\n%send\n", name, parts[len(parts)-1])
 	}
 	source.WriteString("end\n")
 	return source.String()

@@ -17,6 +17,40 @@ local DEBT = '>I6I5'
 local DEBT_SIZE = 11
 local MAX_WAIT = 100 * 365 * 24 * 3600 * 1000
 
+-- usual_bucket charges a bucket whose debt, in parts of a token, is small enough for plain arithmetic.
+local function usual_bucket(key, _, _, _, rate, burst, units, window)
+  local value = pcall('GETRANGE', key, '0', '42')
+  local epoch, gross, total, debt = new_epoch, new_epoch, 0, 0
+  if #value == TOKENS_SIZE then
+    local magic, its_epoch, time, its_rate, its_gross, its_total, used, spare = unpack(TOKENS, value, 1)
+    if magic ~= TOKENS_MAGIC or its_rate ~= rate or time > now or spare >= window or used > burst then
+      return nil
+    end
+    debt = used * window - spare - (now - time) * rate
+    if debt > 0 then
+      epoch = its_epoch
+      gross = its_gross
+      total = its_total
+    end
+  elseif value ~= '' then
+    return nil
+  end
+
+  debt = (debt > 0 and debt or 0) + units * window
+  if debt > burst * window or burst * window > MAX_WAIT then
+    return nil
+  end
+  local spare = -debt % window
+  local used = (debt + spare) / window
+  local reset = (window - spare + (spare - window) % rate) / rate
+  gross = (gross + units) % WRAP
+  total = (total + units) % WRAP
+  value = pack(TOKENS, TOKENS_MAGIC, epoch, now, rate, gross, total, used, spare)
+  return value, false, string.format('%d', (debt + -debt % rate) / rate), used, total, reset, gross, now, epoch, NEVER
+end
+
+-- The rest of this file runs on demand.
+
 -- divide returns the quotient and remainder of a * b / c, where c is at most 2^40. Lua's numbers
 -- are exact only to 2^53, so a large product is divided eleven bits at a time.
 local function divide(a, b, c)

@@ -25,10 +25,44 @@ local RESTORED = 1
 local MARKED = 2
 local VACANT = 3 -- reset and not charged since; the count that opens next is MARKED
 local FOREIGN = 4 -- never stored; the epoch has no signature
+local MOST_AHEAD = 2 ^ 28 -- of an opening, after the clock has stepped back
 
--- opening returns when a signed epoch began, which is a little ahead if the clock has stepped back.
+local function usual_sum(key, at, op, flags, limit, _, units)
+  local value = pcall('GETRANGE', key, '0', '20')
+  if #value ~= SUM_SIZE then
+    return nil
+  end
+  local magic, stored_epoch, ends, used = unpack(SUM, value, 1)
+  local bits, epoch = stored_epoch - SIGNATURE, stored_epoch
+  if bits >= 0 and bits < 2 * HAS_ANCHOR * STATE_UNIT then
+    epoch = SIGNATURE + bits % STATE_UNIT
+    if bits % (HAS_ANCHOR * STATE_UNIT) >= VACANT * STATE_UNIT then
+      return nil
+    elseif flags % (2 * ANCHORED) >= ANCHORED then
+      local opened = now + MOST_AHEAD - (now + MOST_AHEAD - epoch) % STATE_UNIT
+      if bits < HAS_ANCHOR * STATE_UNIT or opened < unpack('>I6', input, at + PERIODS_AT) then
+        return nil
+      end
+    end
+  end
+  if magic ~= SUM_MAGIC or ends <= now or used > MAX_USED or epoch == 0
+      or (op == SETTLE or flags % (2 * EXPECTS_EPOCH) >= EXPECTS_EPOCH) and epoch ~= unpack('>I6', input, at + RECEIPT_AT) then
+    return nil
+  end
+
+  used = op == SETTLE and used - units or used + units
+  if used <= 0 or used > limit and (op == CHARGE and flags % (2 * SOFT) < SOFT or used > MAX_USED) then
+    return nil
+  end
+  local reset = limit > 0 and ends < NEVER and ends - now or 0
+  return units > 0 and pack(SUM, SUM_MAGIC, stored_epoch, ends, used) or '', false, false, used, used, reset, epoch, ends, epoch, ends
+end
+
+-- The rest of this file runs on demand.
+
+-- opening returns when a signed epoch began.
 local function opening(epoch)
-  local latest = now + 2 ^ 28
+  local latest = now + MOST_AHEAD
   return latest - (latest - epoch) % STATE_UNIT
 end
 

@@ -13,12 +13,12 @@ local function add(step, age)
 end
 
 local function renew(step)
-  local id, time, progress_end = unpack(RECEIPT, input, step.at + RECEIPT_AT)
+  local id, time, lapses = unpack(RECEIPT, input, step.at + RECEIPT_AT)
   local ends = step.kind.charge_end(step, id, time)
   if ends > now then
     step.status = HAS_RECEIPT
     if step.progress then
-      use('progress').finish(step, step.units, progress_end)
+      use('progress').finish(step, step.units, lapses)
       use('progress').begin(step, step.units, ends)
     end
   end
@@ -33,7 +33,7 @@ end
 
 return function(step)
   local op = step.op
-  local age, lease = unpack(TERMS, input, step.at + TERMS_AT)
+  local _, _, _, age, lease = unpack(TERMS, input, step.at + TERMS_AT)
   if op == ADD then
     add(step, age)
   elseif op == RENEW then

@@ -1,5 +1,4 @@
 -- Searches the older entries of a sliding count, whose form sliding.lua describes.
-local PAGE_SIZE = 8 * ENTRY_SIZE
 
 -- entry returns the time and total of the ith newest entry.
 local function entry(step, log, i)

@@ -1,4 +1,4 @@
--- Goes through the requests of a call, in order.
+-- Makes the requests that usual.lua has left, step by step.
 local files = {}
 
 function use(name)
@@ -12,21 +12,24 @@ end
 
 local trailer = apart == 1 and use('apart')
 
-while input_at < #input do
-  local mode, records, callers, deadline, size, at = unpack(REQUEST, input, input_at)
+for _, rest in ipairs(left) do
+  local mode, _, callers, deadline = unpack(REQUEST, input, rest.request)
+  mode = mode % USUAL
+  answers = {}
   if deadline > 0 and now > deadline then
-    use('failure')(EXPIRED, 1, records, callers)
+    use('failure')(EXPIRED, 1, rest.records, callers)
   elseif mode == ADJUST then
-    use('adjust')(at, records)
+    use('adjust')(rest.record, rest.records)
   else
     repeat
-      callers = callers - use('decide')(at, records, mode, callers)
+      callers = callers - use('decide')(rest.record, rest.records, mode, callers)
     until callers == 0
   end
-  input_at = at + size
+
+  reply[rest.answer] = table.concat(answers)
+  for i = 1, rest.records - 1 do
+    reply[rest.answer + i] = ''
+  end
 end
 
-if trailer then
-  reply[#reply + 1] = trailer()
-end
-return table.concat(reply)
+return table.concat(reply) .. (trailer and trailer() or '')

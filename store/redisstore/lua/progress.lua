@@ -7,94 +7,115 @@
 --
 -- A time is rounded down to the second, unless that has passed. So there are at most 30 sums,
 -- and one for each millisecond of a window under a second. A value that cannot be read counts
--- as none, which only makes its charges final.
+-- as none, which only makes its charges final. An empty count has none either.
 local PROGRESS = '>I2I6I6'
 local PROGRESS_SIZE = 14
 local PROGRESS_MAGIC = 21063
 local SECOND = '>I6I6'
 local SECOND_SIZE = 12
 local PROGRESS_LEASE = 30000
+local PROGRESS_TTL = '30000'
 
-local function open(step, key)
-  local progress = {key = key, epoch = step.count.epoch, sum = 0, sums = '', begun = 0, changed = false}
-  local value = read(key, '-1')
-  if not value or #value % SECOND_SIZE ~= PROGRESS_SIZE % SECOND_SIZE or #value <= PROGRESS_SIZE then
-    return progress
-  end
-  local magic, epoch, sum, at = unpack(PROGRESS, value, 1)
-  if magic ~= PROGRESS_MAGIC or epoch ~= progress.epoch or step.count.used == 0 then
-    return progress
-  end
-  while at < #value do
-    local ends, units = unpack(SECOND, value, at)
-    if ends > now then
-      progress.sum = sum > 0 and sum or 0
-      progress.sums = sub(value, at)
-      break
+-- shift_progress adds units to those whose progress ends at a time, or takes them off if they
+-- are negative. It returns the new value, which holds nothing that has lapsed, and its sum.
+local function shift_progress(value, epoch, ends, units)
+  local sum, earlier, later, held = 0, '', '', 0
+  if #value > PROGRESS_SIZE and #value % SECOND_SIZE == PROGRESS_SIZE % SECOND_SIZE then
+    local magic, its_epoch, its_sum, first = unpack(PROGRESS, value, 1)
+    if magic == PROGRESS_MAGIC and its_epoch == epoch then
+      sum = its_sum
+      while first < #value do
+        local its_end, its_units = unpack(SECOND, value, first)
+        if its_end > now then
+          break
+        end
+        sum = sum - its_units
+        first = first + SECOND_SIZE
+      end
+
+      local last = #value
+      while last > first do
+        local its_end, its_units = unpack(SECOND, value, last - SECOND_SIZE + 1)
+        if its_end < ends then
+          earlier = sub(value, first, last)
+          break
+        elseif its_end == ends then
+          held = its_units
+        else
+          later = sub(value, last - SECOND_SIZE + 1, last) .. later
+        end
+        last = last - SECOND_SIZE
+      end
     end
-    sum = sum - units
-    at = at + SECOND_SIZE
   end
-  return progress
+
+  units = units < -held and -held or sum + units > MAX_USED and 0 or units
+  sum = sum + units > 0 and sum + units or 0
+  if held + units == 0 then
+    return pack(PROGRESS, PROGRESS_MAGIC, epoch, sum) .. earlier .. later, sum
+  end
+  return pack(PROGRESS, PROGRESS_MAGIC, epoch, sum) .. earlier .. pack(SECOND, ends, held + units) .. later, sum
 end
 
--- shift adds units to those whose progress ends at a time, or takes them off if they are negative.
-local function shift(progress, second, units)
-  local sums = progress.sums
-  local before, after, held = #sums, #sums + 1, 0
-  while before > 0 do
-    local ends, its_units = unpack(SECOND, sums, before - SECOND_SIZE + 1)
-    if ends < second then
-      break
-    elseif ends == second then
-      held = its_units
-    else
-      after = after - SECOND_SIZE
-    end
-    before = before - SECOND_SIZE
-  end
+-- progress_end returns when the progress of a new charge ends.
+local function progress_end(counts_until)
+  local ends = counts_until < now + PROGRESS_LEASE and counts_until or now + PROGRESS_LEASE
+  return ends - ends % 1000 > now and ends - ends % 1000 or ends
+end
 
-  units = math.max(math.min(units, MAX_USED - progress.sum), -held)
-  if units ~= 0 then
-    local own = held + units > 0 and pack(SECOND, second, held + units) or ''
-    progress.sums = #sums == 0 and own or sub(sums, 1, before) .. own .. sub(sums, after)
-    progress.sum = progress.sum + units
-    progress.changed = true
+-- usual_progress returns the value to write or '', the units in progress, and when those of a new charge end.
+local function usual_progress(key, at, op, flags, units, used, epoch, counts_until)
+  local old, ends = pcall('GETRANGE', key, '0', '-1'), 0
+  local value, sum
+  if #old == 0 and old ~= '' then
+    return nil
+  elseif op == SETTLE then
+    local its_end, finished = unpack(FINISHED, input, at + FINISHED_AT)
+    value, sum = shift_progress(old, epoch, its_end, -finished)
+  elseif flags % (2 * IN_PROGRESS) >= IN_PROGRESS then
+    ends = progress_end(counts_until)
+    value, sum = shift_progress(used > units and old or '', epoch, ends, units)
+  else
+    return nil
   end
+  return (ends > 0 or old ~= '') and value or '', sum < used and sum or used, ends
+end
+
+-- The rest of this file runs on demand.
+
+local function shift(step, ends, units)
+  local progress = step.progress
+  local value, sum = shift_progress(progress.value, step.count.epoch, ends, units)
+  progress.value = value
+  progress.changed = progress.changed or units ~= 0
+  return sum
+end
+
+local function open(step, key)
+  return {key = key, value = step.count.used > 0 and read(key, '-1') or '', begun = 0, changed = false}
 end
 
 -- begin puts units in progress for a lease, or until they stop counting if that is sooner.
 local function begin(step, units, counts_until)
-  local progress = step.progress
-  if progress.epoch ~= step.count.epoch then
-    progress.epoch = step.count.epoch
-    progress.sum = 0
-    progress.sums = ''
-  end
-  local ends = math.min(now + PROGRESS_LEASE, counts_until)
-  local second = ends - ends % 1000
-  progress.begun = second > now and second or ends
-  shift(progress, progress.begun, units)
+  step.progress.begun = progress_end(counts_until)
+  shift(step, step.progress.begun, units)
 end
 
-local function finish(step, units, second)
-  shift(step.progress, second, -units)
+local function finish(step, units, ends)
+  shift(step, ends, -units)
 end
 
 local function units(step)
-  local progress, count = step.progress, step.count
-  return progress.epoch == count.epoch and math.min(progress.sum, count.used) or 0
+  return math.min(shift(step, NEVER, 0), step.count.used)
 end
 
 -- close returns the units in progress, and when those that the step began will end.
 local function close(step, writes)
-  local progress = step.progress
+  local progress, in_progress = step.progress, units(step)
   if writes and progress.changed then
-    local sums = progress.sums
-    local ends = sums ~= '' and unpack('>I6', sums, #sums - SECOND_SIZE + 1) or 0
-    write(progress.key, pack(PROGRESS, PROGRESS_MAGIC, progress.epoch, progress.sum) .. sums, ends)
+    write(progress.key, progress.value, in_progress > 0 and now + PROGRESS_LEASE or 0)
   end
-  return units(step), progress.begun
+  return in_progress, progress.begun
 end
 
 return {open = open, begin = begin, finish = finish, units = units, close = close}

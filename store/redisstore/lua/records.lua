@@ -9,18 +9,22 @@ local REQUEST = '>I1I1I1I6I4' -- mode; records; callers who ask the same; deadli
 local DECIDE = 0
 local PEEK = 1
 local ADJUST = 3
+local USUAL = 4 -- added to the mode of a request that usual.lua may try
 
 -- A record has up to five parts, each at a fixed offset. It stops after the last that it needs.
 -- The span is a window, a slot's lease, or the longest period of a calendar kind.
-local RECORD = '>I2I2I1I1I2I5I5I5I5' -- size, index in KEYS, operation, kind, flags, limit, capacity, units, span
+-- It comes again as text, padded with zeros to 12 bytes, since Lua is slow to write numbers.
+local RECORD = '>I2I2I1I1I2I5I5I5I5s' -- size, index in KEYS, operation, kind, flags, limit, capacity, units, span
 local RECEIPT = '>I6I6I6' -- ID or epoch, time, end of progress; or a slot's eight bytes
-local RECEIPT_AT = 26
+local RECEIPT_AT = 38
+local TERMS = '>I5I5I5I5I5' -- finished, confirmed, cost, age, lease
+local TERMS_AT = 56
 local PERIODS = '>I6I6I6I6' -- the anchor, and the boundaries of two periods in a row
-local PERIODS_AT = 44
-local TERMS = '>I5I5I5I5I5' -- age, lease, finished, confirmed, cost
-local TERMS_AT = 68
+local PERIODS_AT = 81
 local LISTS = '>I6I1I1I2' -- the count's shape (kind and window); how many alerts, steps and siblings' shapes follow
-local LISTS_AT = 93
+local LISTS_AT = 105
+local FINISHED = '>I6I5' -- the last of the receipt and the first of the terms
+local FINISHED_AT = TERMS_AT - 6
 local ALERT_SIZE = 2
 local STEP_SIZE = 5
 local SHAPE_SIZE = 6
@@ -57,7 +61,7 @@ local HAS_BAN = 1024 -- two keys
 -- The reply is Redis's time, and then an answer for each record. If only some callers of a
 -- request are admitted, another set of answers follows for the others.
 local ANSWER = '>I1I1I6I6I6I6I6' -- status, callers, used, total, reset, and the receipt's ID and time
-local DETAILS = '>I6I6I6I6I4' -- wait, ban, units in progress, end of progress, alerts
+local DETAILED_ANSWER = '>I1I1I6I6I6I6I6I6I6I6I6I4' -- and wait, ban, units in progress, end of progress, alerts
 
 -- A status is one of these failures, after which nothing has been written,
 local EXPIRED = 1
@@ -82,11 +86,7 @@ local input = ARGV[1]
 if input == '' then
   return ''
 end
-local keys = KEYS
-local reply = {pack('>I6', now)}
+local reply = {pack('>I6', now), ''}
 
 -- new_epoch is for a count that begins at the current record.
 local new_epoch, apart, input_at = unpack(CALL, input, 1)
-
--- work is the number of entries gone through, of which a thousand take about a millisecond.
-local work = 0

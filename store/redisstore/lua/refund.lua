@@ -57,26 +57,9 @@ local function lower(step, log, i, units)
   work = work + i
 end
 
--- discount makes the usual settlement below an estimate, which leaves some units in the newest
--- entry and so changes only its total. It returns false for any other.
-local function discount(step, log, units, time)
-  local at = LOG_SIZE + log.gap * ENTRY_SIZE + 6 -- the newest total
-  if time ~= log.time or log.entries > 1 and log.gap == GAP then
-    return false
-  end
-  local before = log.entries > 1 and unpack('>I6', log.front, at + ENTRY_SIZE + 1) or log.floor_total
-  if (log.total - before) % WRAP <= units then
-    return false
-  end
-  log.total = (log.total - units) % WRAP
-  log.used = log.used - units
-  call('SETRANGE', step.key, string.format('%d', at), pack('>I6', log.total))
-  return true
-end
-
 return function(step, units, time)
   local log = step.count
-  if time <= log.floor_time or time > log.time or discount(step, log, units, time) then
+  if time <= log.floor_time or time > log.time then
     return
   end
   lower(step, log, charged_at(step, log, time), units)

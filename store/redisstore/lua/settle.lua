@@ -1,10 +1,10 @@
 -- Takes units off a charge, ends their progress, and confirms those that count towards a ban.
 return function(step)
-  local id, time, progress_end = unpack(RECEIPT, input, step.at + RECEIPT_AT)
+  local id, time, lapses = unpack(RECEIPT, input, step.at + RECEIPT_AT)
   local ends = step.kind.charge_end(step, id, time)
   if ends <= now then
     -- A lost charge that was final is part of what has been restored.
-    if step.status == GONE and progress_end == 0 and step.count.state == RESTORED then
+    if step.status == GONE and lapses == 0 and step.count.state == RESTORED then
       step.kind.take_off(step, step.units)
     end
     return
@@ -13,9 +13,9 @@ return function(step)
     step.kind.take_off(step, step.units, id, time)
   end
   if step.flags >= HAS_PROGRESS and not step.failure then
-    local _, _, finished, confirmed, cost = unpack(TERMS, input, step.at + TERMS_AT)
+    local finished, confirmed, cost = unpack(TERMS, input, step.at + TERMS_AT)
     if step.progress then
-      use('progress').finish(step, finished, progress_end)
+      use('progress').finish(step, finished, lapses)
     end
     if confirmed > 0 and has(step, HAS_BAN) then
       use('ban').confirm(step, confirmed, ends, cost)

@@ -33,9 +33,9 @@ end
 -- close returns what is left of the ban, the units in progress, when the progress
 -- that the step began will end, and the alerts that fire.
 local function close(step, writes)
-  local banned, in_progress, progress_end, alerts = 0, 0, 0, 0
+  local banned, in_progress, lapses, alerts = 0, 0, 0, 0
   if step.progress then
-    in_progress, progress_end = use('progress').close(step, writes)
+    in_progress, lapses = use('progress').close(step, writes)
   end
   if step.ledger_key and writes then
     alerts = use('ledger').close(step, step.count.used - in_progress)
@@ -43,7 +43,7 @@ local function close(step, writes)
   if step.ban then
     banned = use('ban').close(step, writes)
   end
-  return banned, in_progress, progress_end, alerts
+  return banned, in_progress, lapses, alerts
 end
 
 return {open = open, admit = admit, close = close}

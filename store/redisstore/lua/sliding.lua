@@ -26,6 +26,101 @@ local GAP = 24
 local FRONT_SIZE = 329 -- the header, a whole gap and one entry
 local FRONT_END = '328'
 local MAX_ENTRIES = 1100
+local LOG_AND_ENTRY = '>I2I6I1I2I6I6I6I6I6'
+local PAGE_SIZE = 8 * ENTRY_SIZE
+
+local function usual_log(key, _, _, _, limit, _, units, window, window_text)
+  local front = pcall('GETRANGE', key, '0', FRONT_END)
+  if front == '' then
+    local value = units <= limit and pack(LOG_AND_ENTRY, LOG_MAGIC, new_epoch, 0, 1, 0, 0, now, now, units)
+    return value, false, window_text, units, units, window, new_epoch, now, new_epoch, now + window
+  elseif #front < LOG_SIZE + ENTRY_SIZE then
+    return nil
+  end
+
+  local magic, epoch, gap, entries, floor_time, floor_total, oldest, time, total = unpack(LOG_AND_ENTRY, front, 1)
+  local size, cutoff = LOG_SIZE + (gap + entries) * ENTRY_SIZE, now - window
+  if magic ~= LOG_MAGIC or gap > GAP or entries == 0 or entries >= MAX_ENTRIES or #front < FRONT_SIZE and #front ~= size then
+    return nil
+  elseif gap > 0 then
+    time, total = unpack(ENTRY, front, LOG_SIZE + gap * ENTRY_SIZE + 1)
+  end
+  if time > now or time <= cutoff or oldest > time or floor_time >= oldest or (total - floor_total) % WRAP < entries then
+    return nil
+  end
+
+  -- Expired entries are dropped, if they are all on the last page.
+  if oldest <= cutoff then
+    local page, last = front, size - ENTRY_SIZE + 1
+    if size > #front then
+      page = call('GETRANGE', key, string.format('%d', size - PAGE_SIZE), string.format('%d', size - 1))
+      last = #page == PAGE_SIZE and PAGE_SIZE - ENTRY_SIZE + 1 or 0
+    end
+    for at = last, 1, -ENTRY_SIZE do
+      local its_time, its_total = unpack(ENTRY, page, at)
+      oldest = its_time
+      if oldest > cutoff then
+        break
+      end
+      entries = entries - 1
+      floor_time = its_time
+      floor_total = its_total
+    end
+  end
+
+  local used = (total - floor_total) % WRAP + units
+  if oldest <= cutoff or used > limit then
+    return nil
+  end
+  total = (total + units) % WRAP
+  if time < (limit > EXACT_LIMIT and now - now % (floor(window / EXACT_LIMIT) + 1) or now) then
+    entries = entries + 1
+    gap = gap - 1
+  elseif entries == 1 then
+    oldest = now
+  end
+
+  local in_place = entries > GAP and gap >= 0
+  local older = ''
+  if not in_place then
+    local from, to = LOG_SIZE + (gap + 1) * ENTRY_SIZE, LOG_SIZE + (gap + entries) * ENTRY_SIZE
+    older = to <= #front and sub(front, from + 1, to) or call('GETRANGE', key, from, to - 1)
+    gap = entries > GAP and GAP or 0
+  end
+  local value = pack(LOG_AND_ENTRY, LOG_MAGIC, epoch, gap, entries, floor_time, floor_total, oldest, now, total)
+  if gap > 0 then -- The free slots may hold any bytes.
+    value = value .. sub(front, 1, (gap - 1) * ENTRY_SIZE) .. sub(value, -ENTRY_SIZE)
+  end
+  return value .. older, in_place and '0', window_text, used, total, oldest - cutoff, epoch, now, epoch, now + window
+end
+
+-- usual_discount makes a settlement that takes nothing off, or leaves some units in
+-- the newest entry and so changes only its total.
+local function usual_discount(key, at, _, _, limit, _, units, window)
+  local front = pcall('GETRANGE', key, '0', FRONT_END)
+  if #front < LOG_SIZE + ENTRY_SIZE then
+    return nil
+  end
+  local magic, epoch, gap, entries, floor_time, floor_total, oldest = unpack(LOG, front, 1)
+  local id, charged = unpack(ENTRY, input, at + RECEIPT_AT)
+  local first = LOG_SIZE + gap * ENTRY_SIZE
+  if magic ~= LOG_MAGIC or epoch ~= id or entries == 0 or gap >= GAP
+      or #front < FRONT_SIZE and #front ~= first + entries * ENTRY_SIZE then
+    return nil
+  end
+
+  local time, total, _, before = unpack(entries > 1 and '>I6I6I6I6' or ENTRY, front, first + 1)
+  local used = (total - floor_total) % WRAP - units
+  if oldest + window <= now or charged + window <= now or oldest > time or floor_time >= oldest or used > limit or used < entries
+      or units > 0 and (charged ~= time or (total - (before or floor_total)) % WRAP <= units) then
+    return nil
+  end
+  total = (total - units) % WRAP
+  local offset = gap == 0 and '35' or string.format('%d', first + 6)
+  return units > 0 and pack('>I6', total) or '', offset, false, used, total, oldest + window - now, epoch, time, epoch
+end
+
+-- The rest of this file runs on demand.
 
 local function empty(locked)
   return {

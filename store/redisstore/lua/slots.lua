@@ -15,6 +15,44 @@ local SLOT_ID_SIZE = 8
 local HOLD = '>I2I6'
 local MAX_SLOT_UNITS = 65535
 
+-- usual_slots takes or releases a slot, while no lease has ended.
+local function usual_slots(key, at, op, _, limit, _, units, lease, lease_text)
+  local value = pcall('GETRANGE', key, '0', '-1')
+  local id = sub(input, at + RECEIPT_AT, at + RECEIPT_AT + SLOT_ID_SIZE - 1)
+  local magic, used, earliest, latest = SLOTS_MAGIC, 0, NEVER, NEVER
+  if #value > 0 and #value % SLOT_SIZE == 0 then
+    magic, used, earliest, latest = unpack(SLOTS, value, 1)
+    local number = #value / SLOT_SIZE - 1
+    if magic ~= SLOTS_MAGIC or used < number or earliest > latest or used > 0 and (number == 0 or earliest <= now) then
+      return nil
+    end
+  elseif value ~= '' then
+    return nil
+  end
+
+  if op == RELEASE then
+    local place = used > 0 and string.find(value, id, SLOT_SIZE + 1, true)
+    if not place or place % SLOT_SIZE ~= 1 then
+      return nil
+    end
+    used = used - unpack('>I2', value, place + SLOT_ID_SIZE)
+    local others = #value > 2 * SLOT_SIZE and sub(value, SLOT_SIZE + 1, place - 1) .. sub(value, place + SLOT_SIZE) or ''
+    return used >= 0 and pack(SLOTS, SLOTS_MAGIC, used, earliest, latest) .. others, false, used == 0 and '1', used, used, 0, 0, 0
+  elseif used + units > limit then
+    return nil
+  end
+
+  local ends = now + lease
+  earliest = (used == 0 or ends < earliest) and ends or earliest
+  latest = (used == 0 or ends > latest) and ends or latest
+  local held = used > 0 and sub(value, SLOT_SIZE + 1) or ''
+  used = used + units
+  value = pack(SLOTS, SLOTS_MAGIC, used, earliest, latest) .. held .. id .. pack(HOLD, units, ends)
+  return value, false, ends == latest and lease_text, used, used, 0, 0, 0
+end
+
+-- The rest of this file runs on demand.
+
 local function count_slot(slots, units, ends)
   if slots.used == 0 or ends < slots.earliest then
     slots.earliest = ends

@@ -13,6 +13,12 @@
 --   take_off    takes units off a receipt's charge, which still counts.
 --   clear       empties the count and voids its receipts.
 
+local keys = KEYS
+local answers -- to the current request
+
+-- work is the number of entries gone through, of which a thousand take about a millisecond.
+local work = 0
+
 -- use returns what a file returns, and runs the file if this call has not yet.
 local use
 
@@ -55,11 +61,11 @@ local function close_step(step, callers, writes)
     kind.save(step)
   end
   if step.failure then
-    reply[#reply + 1] = pack(ANSWER, step.failure, callers, 0, 0, 0, 0, 0)
+    answers[#answers + 1] = pack(ANSWER, step.failure, callers, 0, 0, 0, 0, 0)
   elseif step.flags < HAS_PROGRESS and not step.wait then
-    reply[#reply + 1] = pack(ANSWER, step.status, callers, count.used, total, reset, id, time)
+    answers[#answers + 1] = pack(ANSWER, step.status, callers, count.used, total, reset, id, time)
   else
-    reply[#reply + 1] = pack(ANSWER, step.status + HAS_DETAILS, callers, count.used, total, reset, id, time)
-    reply[#reply + 1] = pack(DETAILS, step.wait or 0, use('sides').close(step, writes))
+    answers[#answers + 1] = pack(DETAILED_ANSWER, step.status + HAS_DETAILS, callers, count.used, total, reset, id, time,
+      step.wait or 0, use('sides').close(step, writes))
   end
 end

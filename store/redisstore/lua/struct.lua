@@ -1,5 +1,6 @@
 -- Redis and Valkey have the struct library. miniredis does not, so it gets the
--- little that the scripts use: big-endian unsigned integers, as in '>I2I6'.
+-- little that the scripts use: big-endian unsigned integers, as in '>I2I6', and a last
+-- field 's', which is text that a zero ends.
 local library = rawget(_G, 'struct')
 local pack, unpack
 if library then
@@ -28,6 +29,9 @@ else
         at = at + 1
       end
       values[field] = value
+    end
+    if string.sub(format, -1) == 's' then
+      values[#values + 1] = string.sub(data, at, string.find(data, '\0', at, true) - 1)
     end
     values[#values + 1] = at
     return spread(values)

@@ -1,0 +1,93 @@
+-- Goes through the requests of a call, and makes the usual ones: charges that all fit, and
+-- plain settlements and releases, on counts in good order whose callers have never been banned.
+-- It leaves the others, unwritten, to the files that follow. Since it works on values and
+-- makes no tables, it costs Redis about half of what they do.
+--
+-- The usual function of a kind takes a key, the place of its record, and the record's fields
+-- from its operation on, less its kind. It returns nil if anything is unusual, and otherwise
+--
+--   what to write     the bytes, or '' for none; their offset, or false for the whole value;
+--                     and the TTL as text, or false to keep it
+--   what to answer    used, total, reset, and the receipt's ID and time
+--   for the progress  the count's epoch, and when the charge stops counting
+
+-- left lists the requests that are not finished, with the places of their next record and answer.
+local left
+local writes = {false, false, false, false}
+local answered = 1
+
+while input_at < #input do
+  local mode, records, callers, deadline, size, at = unpack(REQUEST, input, input_at)
+  local first, next_request = at, at + size
+  local made, staged = 0, 0
+
+  for i = 1, mode >= USUAL and (deadline == 0 or now <= deadline) and records or 0 do
+    local its_size, index, op, kind, flags, limit, capacity, units, span, span_text = unpack(RECORD, input, at)
+    local usual = kind == SLIDING and (op == SETTLE and usual_discount or usual_log)
+      or kind == CALENDAR and usual_sum or kind == IN_FLIGHT and usual_slots or usual_bucket
+    units = units * callers
+    local bytes, offset, ttl, used, total, reset, id, time, epoch, counts_until =
+      usual(KEYS[index], at, op, flags, limit, capacity, units, span, span_text)
+    if not bytes then
+      break
+    elseif bytes ~= '' then
+      writes[staged + 1], writes[staged + 2], writes[staged + 3], writes[staged + 4] = KEYS[index], bytes, offset, ttl
+      staged = staged + 4
+    end
+
+    if flags >= HAS_BAN then
+      local ban_index = flags >= HAS_BAN + HAS_PROGRESS and index + 2 or index + 1
+      if pcall('GETRANGE', KEYS[ban_index], '0', '0') ~= '' or pcall('GETRANGE', KEYS[ban_index + 1], '0', '0') ~= '' then
+        break
+      end
+      flags = flags - HAS_BAN
+    end
+
+    local status = op <= ADD and HAS_RECEIPT or 0
+    if flags < HAS_PROGRESS then
+      reply[answered + i] = pack(ANSWER, status, callers, used, total, reset, id, time)
+    else
+      local key = KEYS[index + 1]
+      local value, sum, ends = usual_progress(key, at, op, flags, units, used, epoch, counts_until)
+      if not value then
+        break
+      elseif value ~= '' then
+        writes[staged + 1], writes[staged + 2], writes[staged + 3], writes[staged + 4] = key, value, false, ends > 0 and PROGRESS_TTL
+        staged = staged + 4
+      end
+      reply[answered + i] = pack(DETAILED_ANSWER, status + HAS_DETAILS, callers, used, total, reset, id, time, 0, 0, sum, ends, 0)
+    end
+
+    -- Charges are written together, and changes one by one.
+    at = at + its_size
+    if i == records or op ~= CHARGE then
+      for w = 1, staged, 4 do
+        local key, value, its_offset, its_ttl = writes[w], writes[w + 1], writes[w + 2], writes[w + 3]
+        if its_offset then
+          call('SETRANGE', key, its_offset, value)
+          if its_ttl then
+            call('PEXPIRE', key, its_ttl)
+          end
+        elseif its_ttl then
+          call('SET', key, value, 'PX', its_ttl)
+        else
+          call('SET', key, value, 'KEEPTTL')
+        end
+      end
+      staged = 0
+      made = i
+      first = at
+    end
+  end
+
+  if made < records then
+    left = left or {}
+    left[#left + 1] = {request = input_at, record = first, records = records - made, answer = answered + made + 1}
+  end
+  answered = answered + records
+  input_at = next_request
+end
+
+if not left then
+  return table.concat(reply)
+end
