@@ -78,7 +78,7 @@ function redis.call(command, ...)
     return {ARGV[#ARGV - 1], ARGV[#ARGV]}
   end
   local args = {...}
-  if command == 'SET' or command == 'PEXPIRE' then
+  if args[3] == 'PX' or command == 'PEXPIRE' then
     args[#args] = args[#args] + 3600000
   end
   return server.call(command, unpack(args))

@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"cmp"
 	"encoding/binary"
 	"math/rand/v2"
 	"strconv"
@@ -13,7 +14,8 @@ import (
 
 const (
 	modeAdjust = 3
-	modeUsual  = 4
+	modeApart  = 4
+	modeUsual  = 8
 
 	opCharge store.Op = 0
 	opReset  store.Op = 255 // of a calendar count
@@ -68,18 +70,23 @@ func (l layout) encode(args []any, requests []*request, now int64) []any {
 		layout: l, now: now,
 		args:  append(args, 0),
 		names: make([]byte, 0, (len(l.prefix)+64)*records),
-		bytes: make([]byte, 0, 8+64*records),
+		bytes: make([]byte, 0, 12+64*records),
 	}
 
 	var alone *apart
 	if len(requests) == 1 {
 		alone = requests[0].apart
 	}
-	if alone == nil {
-		in.bytes = append(appendUint(in.bytes, 6, rand.Int64()), 0)
-	} else {
-		in.bytes = append(appendUint(in.bytes, 6, alone.epoch), 1)
+	epoch := rand.Int64()
+	if alone != nil {
+		epoch = alone.epoch
 	}
+	firstDeadline := int64(never)
+	for _, r := range requests {
+		firstDeadline = min(firstDeadline, cmp.Or(r.deadline, never))
+	}
+	in.uint(6, epoch)
+	in.uint(6, firstDeadline)
 	for _, c := range crowds(requests) {
 		in.addRequest(requests, c)
 	}
@@ -110,7 +117,9 @@ func (in *input) addRequest(requests []*request, c crowd) {
 	if len(r.changes) > 0 {
 		mode = modeAdjust
 	}
-	if r.mayBeUsual() {
+	if r.apart != nil {
+		mode += modeApart
+	} else if r.mayBeUsual() {
 		mode += modeUsual
 	}
 	in.bytes = append(in.bytes, mode, byte(r.records()), byte(len(c)))
@@ -135,7 +144,7 @@ func (in *input) addRequest(requests []*request, c crowd) {
 
 // mayBeUsual reports whether the request holds only what lua/usual.lua knows how to make.
 func (r *request) mayBeUsual() bool {
-	if r.apart != nil || r.mode != store.Decide {
+	if r.mode != store.Decide {
 		return false
 	}
 	for i := range r.records() {
@@ -167,12 +176,9 @@ func isUsualChange(ch *store.Change) bool {
 }
 
 func earliestDeadline(requests []*request, c crowd) int64 {
-	var earliest int64
+	earliest := int64(never)
 	for _, i := range c {
-		deadline := requests[i].deadline
-		if earliest == 0 || deadline != 0 && deadline < earliest {
-			earliest = deadline
-		}
+		earliest = min(earliest, cmp.Or(requests[i].deadline, never))
 	}
 	return earliest
 }
@@ -200,7 +206,6 @@ func (in *input) addRecord(q *store.Quota, ch *store.Change, f flags) {
 	in.uint(2, int64(in.keys+1))
 	in.bytes = append(in.bytes, byte(ch.Op), kind)
 	in.uint(2, int64(f))
-	in.uint(5, q.Limit)
 	in.uint(5, q.Capacity())
 	in.uint(5, ch.Units)
 	in.uint(5, span.Milliseconds())
@@ -212,7 +217,11 @@ func (in *input) addRecord(q *store.Quota, ch *store.Change, f flags) {
 	needsLists := f >= hasLedger
 	needsPeriods := needsLists || kind == kindCalendar
 	needsTerms := needsPeriods || ch.Op != opCharge
-	if needsTerms || kind == kindInFlight {
+	needsReceipt := needsTerms || kind == kindInFlight
+	if needsReceipt || kind == kindBucket {
+		in.uint(5, q.Limit)
+	}
+	if needsReceipt {
 		in.addReceipt(q.Key.Kind, ch)
 	}
 	if needsTerms {

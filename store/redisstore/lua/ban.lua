@@ -161,7 +161,7 @@ local function tally(step, units, ends)
       sum = sum + its_units
     end
   end
-  if step.kind.slice and (step.limit > EXACT_LIMIT or #kept >= EXACT_LIMIT) then
+  if step.kind.slice and (step.capacity > EXACT_LIMIT or #kept >= EXACT_LIMIT) then
     local width = step.kind.slice(step)
     ends = ends + width - 1 - ends % width
   end

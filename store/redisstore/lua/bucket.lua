@@ -18,7 +18,8 @@ local DEBT_SIZE = 11
 local MAX_WAIT = 100 * 365 * 24 * 3600 * 1000
 
 -- usual_bucket charges a bucket whose debt, in parts of a token, is small enough for plain arithmetic.
-local function usual_bucket(key, _, _, _, rate, burst, units, window)
+local function usual_bucket(key, at, _, _, burst, units, window)
+  local rate = unpack(RATE, input, at + RATE_AT)
   local value = pcall('GETRANGE', key, '0', '42')
   local epoch, gross, total, debt = new_epoch, new_epoch, 0, 0
   if #value == TOKENS_SIZE then
@@ -37,7 +38,7 @@ local function usual_bucket(key, _, _, _, rate, burst, units, window)
   end
 
   debt = (debt > 0 and debt or 0) + units * window
-  if debt > burst * window or burst * window > MAX_WAIT then
+  if debt > burst * window or burst * window > MAX_WAIT or rate == 0 then
     return nil
   end
   local spare = -debt % window
@@ -115,8 +116,9 @@ end
 
 local function open(step)
   local bucket = load(step)
-  if bucket.rate ~= step.limit and step.limit > 0 and (step.op == CHARGE or step.op == ADD or step.op == SET) then
-    bucket.rate = step.limit
+  local rate = unpack(RATE, input, step.at + RATE_AT)
+  if bucket.rate ~= rate and rate > 0 and (step.op == CHARGE or step.op == ADD or step.op == SET) then
+    bucket.rate = rate
     bucket.changed = bucket.used > 0
   end
   return bucket

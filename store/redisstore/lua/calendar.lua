@@ -27,7 +27,7 @@ local VACANT = 3 -- reset and not charged since; the count that opens next is MA
 local FOREIGN = 4 -- never stored; the epoch has no signature
 local MOST_AHEAD = 2 ^ 28 -- of an opening, after the clock has stepped back
 
-local function usual_sum(key, at, op, flags, limit, _, units)
+local function usual_sum(key, at, op, flags, limit, units)
   local value = pcall('GETRANGE', key, '0', '20')
   if #value ~= SUM_SIZE then
     return nil
@@ -134,11 +134,8 @@ local function open(step)
     if has(step, EXPECTS_EPOCH) and unpack('>I6', input, step.at + RECEIPT_AT) ~= sum.epoch then
       step.status = GONE
     end
-    if has(step, ANCHORED) and sum.epoch > 0 and sum.opened then
-      local anchor = unpack('>I6', input, step.at + PERIODS_AT)
-      if not sum.anchored or sum.opened < anchor and anchor <= now then
-        use('cycle').follow(step, sum, anchor)
-      end
+    if has(step, ANCHORED) and sum.opened and sum.stored_end > now then
+      use('cycle').follow(step, sum)
     end
   end
   return sum
@@ -157,14 +154,14 @@ local function add(step, units, age)
 end
 
 local function wait(step)
-  local ends = step.count.would_end or step.count.ends
+  local ends = step.count.epoch > 0 and step.count.ends or step.count.would_end
   return ends == NEVER and NEVER or ends - now
 end
 
 local function report(step)
   local sum = step.count
   local ends = sum.epoch > 0 and sum.ends or sum.would_end
-  return sum.used, step.limit > 0 and ends < NEVER and ends - now or 0, sum.epoch, ends
+  return sum.used, step.capacity > 0 and ends < NEVER and ends - now or 0, sum.epoch, ends
 end
 
 local function save(step)

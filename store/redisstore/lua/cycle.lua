@@ -2,14 +2,17 @@
 -- an anchor, is emptied, or is restored after a loss.
 local calendar = use('calendar')
 
--- follow gives an open count the end of the caller's period, and starts a new cycle if the
--- anchor lies after the count's opening.
-local function follow(step, sum, anchor)
-  if step.op ~= CHARGE and step.op ~= ADD and step.op ~= SET then
+-- follow starts a new cycle if the anchor lies after the count's opening, even if the count has
+-- been reset since. Otherwise the first anchor of an open count gives it its end.
+local function follow(step, sum)
+  local anchor = unpack(PERIODS, input, step.at + PERIODS_AT)
+  local renews = sum.opened < anchor and anchor <= now
+  local charges = step.op == CHARGE or step.op == ADD or step.op == SET
+  if not charges or not renews and (sum.anchored or sum.epoch == 0) then
     return
   end
   local _, ends = calendar.period(step)
-  if sum.opened < anchor and anchor <= now then
+  if renews then
     calendar.begin(step, sum, MARKED)
     sum.renewed = true
   end
@@ -29,7 +32,7 @@ local function reset(step)
     ends = NEVER
     lasts_until = NEVER
   end
-  sum.opened = math.max(now, sum.opened and sum.opened + 1 or 0)
+  sum.opened = ends > 0 and sum.opened or math.max(now, sum.opened or 0)
   sum.epoch = 0
   sum.used = 0
   sum.state = VACANT

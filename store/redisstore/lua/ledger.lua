@@ -53,7 +53,7 @@ local function fire(step, used)
   local bits = 0
   for i = 0, alerts - 1 do
     local percent = unpack('>I2', input, first + i * ALERT_SIZE)
-    local share = math.ceil(step.limit * percent / 100)
+    local share = math.ceil(step.capacity * percent / 100)
     if share > used then
       break
     end

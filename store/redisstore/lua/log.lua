@@ -68,12 +68,12 @@ end
 -- count_denied charges a refused attempt. What that puts over the limit is
 -- dropped from the old end, so a caller who keeps trying takes no more memory.
 local function count_denied(step)
-  local log, units = step.count, math.min(step.units, step.limit)
+  local log, units = step.count, math.min(step.units, step.capacity)
   if units == 0 then
     return
   end
   step.kind.add(step, units, 0)
-  local over = math.min(units, log.used - step.limit)
+  local over = math.min(units, log.used - step.capacity)
   if over > 0 then
     local floor_total, used = (log.floor_total + over) % WRAP, log.used - over
     keep(step, log, search(step, log, 0, over))
@@ -84,20 +84,29 @@ end
 
 -- compact keeps the newest entry of each slice. It is needed only when exact
 -- entries are followed by a raised limit or by settlements past the limit.
-local function compact(step, entries)
-  local log, width = step.count, step.kind.slice(step)
-  local kept, last = {}, nil
-  for at = 1, #entries - ENTRY_SIZE + 1, ENTRY_SIZE do
-    local time = unpack(ENTRY, entries, at)
-    if floor(time / width) ~= last then
-      last = floor(time / width)
+local function compact(step, log)
+  local width = step.kind.slice(step)
+  local stored = call('GETRANGE', step.key, '0', '-1')
+  local first, last = LOG_SIZE + (log.gap + 1) * ENTRY_SIZE, LOG_SIZE + (log.gap + log.entries) * ENTRY_SIZE
+  if #stored < last then
+    step.failure = CORRUPT
+    return
+  end
+
+  local kept = {sub(stored, 1, LOG_SIZE)}
+  log.oldest = log.time
+  for at = first + 1, last, ENTRY_SIZE do
+    local time = unpack(ENTRY, stored, at)
+    if floor(time / width) ~= floor(log.oldest / width) then
       log.oldest = time
-      kept[#kept + 1] = sub(entries, at, at + ENTRY_SIZE - 1)
+      kept[#kept + 1] = sub(stored, at, at + ENTRY_SIZE - 1)
     end
   end
+  -- The log now reads as one that has no room for its newest entry, and so is written whole.
+  log.front = table.concat(kept)
   log.entries = #kept
-  work = work + #kept
-  return table.concat(kept)
+  log.gap = -1
+  work = work + MAX_ENTRIES
 end
 
 return {entry = entry, trim = trim, wait = wait, count_denied = count_denied, compact = compact}

@@ -10,13 +10,17 @@ function use(name)
   return file
 end
 
-local trailer = apart == 1 and use('apart')
+local arrived = now -- apart.lua may set the time back
+local trailer
 
 for _, rest in ipairs(left) do
   local mode, _, callers, deadline = unpack(REQUEST, input, rest.request)
-  mode = mode % USUAL
+  if mode % USUAL >= APART then
+    trailer = use('apart')
+  end
+  mode = mode % APART
   answers = {}
-  if deadline > 0 and now > deadline then
+  if arrived > deadline then
     use('failure')(EXPIRED, 1, rest.records, callers)
   elseif mode == ADJUST then
     use('adjust')(rest.record, rest.records)

@@ -3,26 +3,30 @@
 --
 -- The input is a CALL and then its requests. A request is a REQUEST and then a record
 -- for each charge or change.
-local CALL = '>I6I1' -- a random number for new epochs; 1 if apart.lua is needed
-local REQUEST = '>I1I1I1I6I4' -- mode; records; callers who ask the same; deadline, or 0; bytes of the records
+local CALL = '>I6I6' -- a random number for new epochs; the earliest deadline
+local REQUEST = '>I1I1I1I6I4' -- mode; records; callers who ask the same; deadline, or NEVER; bytes of the records
+local REQUEST_SIZE = 13
 
 local DECIDE = 0
 local PEEK = 1
 local ADJUST = 3
-local USUAL = 4 -- added to the mode of a request that usual.lua may try
+local APART = 4 -- added to the mode of a request for apart.lua
+local USUAL = 8 -- added to the mode of a request that usual.lua may try
 
--- A record has up to five parts, each at a fixed offset. It stops after the last that it needs.
+-- A record has up to six parts, each at a fixed offset. It stops after the last that it needs.
 -- The span is a window, a slot's lease, or the longest period of a calendar kind.
 -- It comes again as text, padded with zeros to 12 bytes, since Lua is slow to write numbers.
-local RECORD = '>I2I2I1I1I2I5I5I5I5s' -- size, index in KEYS, operation, kind, flags, limit, capacity, units, span
+local RECORD = '>I2I2I1I1I2I5I5I5s' -- size, index in KEYS, operation, kind, flags, capacity, units, span
+local RATE = '>I5' -- a bucket's limit; that of any other count is its capacity
+local RATE_AT = 35
 local RECEIPT = '>I6I6I6' -- ID or epoch, time, end of progress; or a slot's eight bytes
-local RECEIPT_AT = 38
+local RECEIPT_AT = 40
 local TERMS = '>I5I5I5I5I5' -- finished, confirmed, cost, age, lease
-local TERMS_AT = 56
+local TERMS_AT = 58
 local PERIODS = '>I6I6I6I6' -- the anchor, and the boundaries of two periods in a row
-local PERIODS_AT = 81
+local PERIODS_AT = 83
 local LISTS = '>I6I1I1I2' -- the count's shape (kind and window); how many alerts, steps and siblings' shapes follow
-local LISTS_AT = 105
+local LISTS_AT = 107
 local FINISHED = '>I6I5' -- the last of the receipt and the first of the terms
 local FINISHED_AT = TERMS_AT - 6
 local ALERT_SIZE = 2
@@ -89,4 +93,4 @@ end
 local reply = {pack('>I6', now), ''}
 
 -- new_epoch is for a count that begins at the current record.
-local new_epoch, apart, input_at = unpack(CALL, input, 1)
+local new_epoch, first_deadline, input_at = unpack(CALL, input, 1)

@@ -63,7 +63,7 @@ return function(step, units, time)
     return
   end
   lower(step, log, charged_at(step, log, time), units)
-  if log.used > step.limit and not step.failure then
+  if log.used > step.capacity and not step.failure then
     step.count = step.kind.open(step) -- The answer will search the entries, which have moved.
   end
 end

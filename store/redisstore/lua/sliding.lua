@@ -29,7 +29,7 @@ local MAX_ENTRIES = 1100
 local LOG_AND_ENTRY = '>I2I6I1I2I6I6I6I6I6'
 local PAGE_SIZE = 8 * ENTRY_SIZE
 
-local function usual_log(key, _, _, _, limit, _, units, window, window_text)
+local function usual_log(key, _, _, _, limit, units, window, window_text)
   local front = pcall('GETRANGE', key, '0', FRONT_END)
   if front == '' then
     local value = units <= limit and pack(LOG_AND_ENTRY, LOG_MAGIC, new_epoch, 0, 1, 0, 0, now, now, units)
@@ -96,7 +96,7 @@ end
 
 -- usual_discount makes a settlement that takes nothing off, or leaves some units in
 -- the newest entry and so changes only its total.
-local function usual_discount(key, at, _, _, limit, _, units, window)
+local function usual_discount(key, at, _, _, limit, units, window)
   local front = pcall('GETRANGE', key, '0', FRONT_END)
   if #front < LOG_SIZE + ENTRY_SIZE then
     return nil
@@ -183,7 +183,7 @@ local function add(step, units, age)
   end
   -- A late charge, or one made after the clock has stepped back, joins the newest entry.
   if at > log.time then
-    local width = step.limit > EXACT_LIMIT and slice(step) or 1
+    local width = step.capacity > EXACT_LIMIT and slice(step) or 1
     if log.entries == 0 or units > 0 and at - at % width > log.time then
       log.entries = log.entries + 1
       log.gap = log.gap - 1
@@ -197,13 +197,16 @@ local function add(step, units, age)
   log.total = (log.total + units) % WRAP
   log.used = log.used + units
   log.changed = true
+  if log.entries > MAX_ENTRIES then
+    use('log').compact(step, log)
+  end
   return log.ends
 end
 
 local function report(step)
   local log, reset = step.count, 0
-  if log.used > step.limit then
-    reset = step.limit > 0 and use('log').wait(step, log.used - step.limit + 1) or 0
+  if log.used > step.capacity then
+    reset = step.capacity > 0 and use('log').wait(step, log.used - step.capacity + 1) or 0
   elseif log.used > 0 then
     reset = log.oldest + step.span - now
   end
@@ -216,15 +219,12 @@ end
 local function store(step, newest, i, fresh_gap)
   local log = step.count
   local gap = log.gap
-  local in_place = log.entries > GAP and log.entries <= MAX_ENTRIES and gap >= 0 and gap <= GAP
+  local in_place = log.entries > GAP and gap >= 0 and gap <= GAP
   if not in_place then
     local from = LOG_SIZE + (gap + i - 1) * ENTRY_SIZE
     local to = LOG_SIZE + (gap + log.entries) * ENTRY_SIZE
     if from < to then
       newest = newest .. (to <= #log.front and sub(log.front, from + 1, to) or call('GETRANGE', step.key, from, to - 1))
-    end
-    if log.entries > MAX_ENTRIES then
-      newest = use('log').compact(step, newest)
     end
     gap = log.entries > GAP and fresh_gap or 0
   end

@@ -16,7 +16,7 @@ local HOLD = '>I2I6'
 local MAX_SLOT_UNITS = 65535
 
 -- usual_slots takes or releases a slot, while no lease has ended.
-local function usual_slots(key, at, op, _, limit, _, units, lease, lease_text)
+local function usual_slots(key, at, op, _, limit, units, lease, lease_text)
   local value = pcall('GETRANGE', key, '0', '-1')
   local id = sub(input, at + RECEIPT_AT, at + RECEIPT_AT + SLOT_ID_SIZE - 1)
   local magic, used, earliest, latest = SLOTS_MAGIC, 0, NEVER, NEVER

@@ -38,11 +38,11 @@ end
 
 -- open_step reads the record at a place in the input, and the keys that it names.
 local function open_step(at)
-  local size, index, op, kind, flags, limit, capacity, units, span = unpack(RECORD, input, at)
+  local size, index, op, kind, flags, capacity, units, span = unpack(RECORD, input, at)
   kind = use(kind == SLIDING and 'sliding' or kind == CALENDAR and 'calendar' or kind == IN_FLIGHT and 'slots' or 'bucket')
   local step = {
     at = at, next = at + size, index = index, key = keys[index], op = op, kind = kind, flags = flags,
-    limit = limit, capacity = capacity, units = units, span = span, status = 0, count = false,
+    capacity = capacity, units = units, span = span, status = 0, count = false,
   }
   -- A long stride keeps the epochs of one call far apart.
   new_epoch = (new_epoch + 173961102589771) % WRAP

@@ -15,19 +15,21 @@
 local left
 local writes = {false, false, false, false}
 local answered = 1
+local byte = string.byte
 
 while input_at < #input do
-  local mode, records, callers, deadline, size, at = unpack(REQUEST, input, input_at)
-  local first, next_request = at, at + size
+  local mode, records, callers = byte(input, input_at, input_at + 2)
+  local at = input_at + REQUEST_SIZE
+  local first = at
   local made, staged = 0, 0
 
-  for i = 1, mode >= USUAL and (deadline == 0 or now <= deadline) and records or 0 do
-    local its_size, index, op, kind, flags, limit, capacity, units, span, span_text = unpack(RECORD, input, at)
+  for i = 1, mode >= USUAL and now <= first_deadline and records or 0 do
+    local size, index, op, kind, flags, capacity, units, span, span_text = unpack(RECORD, input, at)
     local usual = kind == SLIDING and (op == SETTLE and usual_discount or usual_log)
       or kind == CALENDAR and usual_sum or kind == IN_FLIGHT and usual_slots or usual_bucket
     units = units * callers
     local bytes, offset, ttl, used, total, reset, id, time, epoch, counts_until =
-      usual(KEYS[index], at, op, flags, limit, capacity, units, span, span_text)
+      usual(KEYS[index], at, op, flags, capacity, units, span, span_text)
     if not bytes then
       break
     elseif bytes ~= '' then
@@ -59,7 +61,7 @@ while input_at < #input do
     end
 
     -- Charges are written together, and changes one by one.
-    at = at + its_size
+    at = at + size
     if i == records or op ~= CHARGE then
       for w = 1, staged, 4 do
         local key, value, its_offset, its_ttl = writes[w], writes[w + 1], writes[w + 2], writes[w + 3]
@@ -81,11 +83,13 @@ while input_at < #input do
   end
 
   if made < records then
+    local _, _, _, _, size = unpack(REQUEST, input, input_at)
+    at = input_at + REQUEST_SIZE + size
     left = left or {}
     left[#left + 1] = {request = input_at, record = first, records = records - made, answer = answered + made + 1}
   end
   answered = answered + records
-  input_at = next_request
+  input_at = at
 end
 
 if not left then
