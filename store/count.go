@@ -22,8 +22,13 @@ const (
 	// Lifetime is a calendar count whose period never ends.
 	Lifetime
 	// Bucket holds Burst tokens and refills at Limit per Window, as golang.org/x/time/rate
-	// does. Its use is the tokens that are missing, rounded up. Tokens that are given back
-	// never let it admit more than Burst plus the refill.
+	// does. Its use is the tokens that are missing, rounded up. A new Limit other than 0
+	// sets the rate from the first charge, Add or Set that names it.
+	//
+	// Tokens that are given back never let it admit more than Burst plus the refill. So it
+	// takes back only what the refill cannot have replaced: the units less the refill since
+	// their charge, or if that is more, what is missing less all that was charged since.
+	// Once it has been full, its receipts are void.
 	Bucket
 )
 
@@ -55,7 +60,8 @@ type Quota struct {
 	// Anchored, nothing moves that end. A count that opened without it takes the end of
 	// the first Anchored charge or Add, and keeps its use. But an Anchor that lies after the
 	// count's opening, and not in the future, opens the count afresh: empty, with a new
-	// epoch that is marked against [Restore]. Any other Anchor is ignored.
+	// epoch that is marked against [Restore]. Any other Anchor is ignored. A Set and a refused
+	// charge follow their Anchor too, and a Peek answers as if it had.
 	Anchored bool
 	// Metered says that charges on this count can be in progress. Without it a store
 	// does not look for any.
@@ -66,7 +72,8 @@ type Quota struct {
 	// Alerts lists percentages of Limit, ascending, on a calendar count. One fires when the
 	// final use is at least that share of Limit, rounded up, and that share is more units
 	// than when it last fired in this period. A new cycle is a new period; a moved end, a
-	// Reset and a Set are not. What a Restore brings back has fired already.
+	// Reset and a Set are not. What a Restore brings back has fired already. Every charge
+	// and change looks for them, since a final use also grows when progress lapses.
 	Alerts []int
 }
 
@@ -233,7 +240,7 @@ type Answer struct {
 	Total int64
 	// ResetAfter is the time until the capacity less Used, held at 0 or above, next grows.
 	// It is 0 if that will not happen. A calendar count gives the time until its period
-	// ends, even if it is empty. A Lifetime or in-flight count gives 0.
+	// ends, even if it is empty, unless its Limit is 0. A Lifetime or in-flight count gives 0.
 	ResetAfter time.Duration
 	// Wait is the time until the same charge would fit, which is no sooner than the end of
 	// a ban. It is 0 for an admitted charge and for a Change. It is Soon on a full in-flight

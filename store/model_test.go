@@ -47,7 +47,7 @@ type plainCount struct {
 
 	banEnd, nextBanAt, stepsEnd int64
 	steps                       int
-	siblings                    []store.Key
+	private                     bool // the ban holds for no other count
 }
 
 // model is a whole store.
@@ -265,13 +265,11 @@ func (m *model) countDenied(c *plainCount, ch store.Charge) {
 	}
 }
 
-func siblingOf(siblings []store.Key, key store.Key) bool {
-	return slices.Contains(siblings, store.Key{Kind: key.Kind, Window: key.Window})
-}
+func namesakes(a, b store.Key) bool { return a.Owner == b.Owner && a.Name == b.Name }
 
 func (m *model) banLeft(q store.Quota) (left int64) {
 	for key, c := range m.counts {
-		if q.Ban != nil && key.Owner == q.Key.Owner && key.Name == q.Key.Name && !siblingOf(q.Ban.Siblings, key) {
+		if q.Ban != nil && (key == q.Key || namesakes(key, q.Key) && !c.private) {
 			left = max(left, c.banEnd-now())
 		}
 	}
@@ -292,7 +290,7 @@ func (m *model) startBan(c *plainCount, q store.Quota, end int64) {
 		m.void(c)
 	}
 	c.banEnd = end
-	c.siblings = q.Ban.Siblings
+	c.private = false
 	c.nextBanAt = max(end, c.emptyAt())
 }
 
@@ -542,11 +540,9 @@ func (m *model) reset(key store.Key) {
 	c := m.count(key)
 	c.open = false
 	m.clear(c)
+	c.banEnd = 0
+	c.nextBanAt = 0
 	for other, c := range m.counts {
-		if other.Owner == key.Owner && other.Name == key.Name && !siblingOf(c.siblings, key) {
-			c.banEnd = 0
-			c.nextBanAt = 0
-			c.stepsEnd = 0
-		}
+		c.private = c.private || namesakes(other, key)
 	}
 }

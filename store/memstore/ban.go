@@ -18,7 +18,8 @@ type ban struct {
 	steps      int
 	stepsUntil int64
 
-	siblings []store.Key // of the count, as the ban started
+	// private says that a count with the same Owner and Name has been reset, and so must not inherit the ban.
+	private bool
 }
 
 // end returns when nothing in the ban matters any more.
@@ -36,7 +37,10 @@ func (r *record) banLeft(q *store.Quota, now int64) time.Duration {
 	}
 	until := now
 	for other := range r.namesakes() {
-		if other.ban != nil && (other.key == r.key || !isSibling(q.Ban.Siblings, &other.key)) {
+		if other.ban == nil {
+			continue
+		}
+		if other == r || !other.ban.private && !isSibling(q.Ban.Siblings, &other.key) {
 			until = max(until, other.ban.until)
 		}
 	}
@@ -65,7 +69,7 @@ func (r *record) stepsTaken(now int64) int {
 }
 
 func (r *record) startBan(q *store.Quota, until, now int64) {
-	next := &ban{until: until, stepsUntil: longAgo, siblings: slices.Clone(q.Ban.Siblings)}
+	next := &ban{until: until, stepsUntil: longAgo}
 	if q.Ban.Lockout {
 		next.steps = r.stepsTaken(now) + 1
 		next.stepsUntil = until + q.Key.Window.Milliseconds()
@@ -91,8 +95,9 @@ func (r *record) endPause(q *store.Quota) {
 // liftBans lifts the count's own ban, and those that it has inherited.
 func (r *record) liftBans() {
 	for other := range r.namesakes() {
-		if other.ban != nil && (other == r || !isSibling(other.ban.siblings, &r.key)) {
-			other.ban = nil
+		if other.ban != nil {
+			other.ban.private = true
 		}
 	}
+	r.ban = nil
 }
