@@ -80,16 +80,3 @@ func TestCheckerFindsBrokenPromises(t *testing.T) {
 		}
 	}
 }
-
-func TestCheckerFindsWrongWriteBacks(t *testing.T) {
-	timedOut := localAdmission(1)
-	timedOut.doubtful = true
-	h := inTurn(ratelimit.Per(100, longWindow), time.Millisecond, admission(3, 3), timedOut, localAdmission(2))
-	for stored, right := range map[int64]bool{4: false, 5: true, 6: true, 7: false} {
-		assert.Equal(t, right, h.checkStored(units{stored}) == nil, "%d stored", stored)
-	}
-	h.maybeAdded = units{2} // the write-back's reply was lost
-	for stored, right := range map[int64]bool{2: false, 3: true, 6: true, 8: false} {
-		assert.Equal(t, right, h.checkStored(units{stored}) == nil, "%d stored after a lost reply", stored)
-	}
-}

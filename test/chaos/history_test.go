@@ -35,8 +35,6 @@ type event struct {
 	remembered bool
 	// degraded says that the store did not answer.
 	degraded bool
-	// doubtful says that the store did not answer a decision, but may have charged it.
-	doubtful bool
 }
 
 func (e *event) String() string {
@@ -44,8 +42,8 @@ func (e *event) String() string {
 	if e.corrects != nil {
 		what = fmt.Sprintf("corrects that of %v by %v", e.corrects.start, e.change)
 	}
-	return fmt.Sprintf("%v to %v, instance %d: %s remembered=%t degraded=%t doubtful=%t",
-		e.start, e.end, e.instance, what, e.remembered, e.degraded, e.doubtful)
+	return fmt.Sprintf("%v to %v, instance %d: %s remembered=%t degraded=%t",
+		e.start, e.end, e.instance, what, e.remembered, e.degraded)
 }
 
 func (e *event) admitted() bool { return e.corrects == nil && e.allowed }
@@ -58,8 +56,6 @@ type history struct {
 
 	mu     sync.Mutex
 	events []*event
-	// These are the corrections and write-backs that the store may or may not have applied.
-	maybeAdded, maybeRemoved units
 	// A failover may have lost what the store did between these times.
 	lossFrom, lossTo time.Duration
 }
@@ -72,7 +68,7 @@ func (h *history) add(e *event) {
 
 func (h *history) String() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%s on %q, maybe added %v and removed %v", h.user, h.route, h.maybeAdded, h.maybeRemoved)
+	fmt.Fprintf(&b, "%s on %q", h.user, h.route)
 	for _, e := range h.events {
 		fmt.Fprint(&b, "\n", e)
 	}

@@ -14,6 +14,7 @@ import (
 // damage is what a proxy does to its traffic. The zero value forwards it unharmed.
 type damage struct {
 	delay        time.Duration // each piece of data is held for up to this long
+	holdRequests time.Duration // each request is held this long, while those of other connections pass it
 	dropRequests bool
 	dropReplies  bool
 	cutOneIn     int  // one piece in so many closes its connection instead
@@ -79,12 +80,12 @@ func (p *proxy) dial(ctx context.Context, network, addr string) (net.Conn, error
 		return nil, errors.Join(err, server.Close(), conn.Close())
 	}
 	p.conns[client], p.conns[server] = false, false
-	p.wg.Go(func() { p.forward(client, server, func(d *damage) bool { return d.dropRequests }) })
-	p.wg.Go(func() { p.forward(server, client, func(d *damage) bool { return d.dropReplies }) })
+	p.wg.Go(func() { p.forward(client, server, true) })
+	p.wg.Go(func() { p.forward(server, client, false) })
 	return conn, nil
 }
 
-func (p *proxy) forward(from, to net.Conn, drops func(*damage) bool) {
+func (p *proxy) forward(from, to net.Conn, requests bool) {
 	defer func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -98,12 +99,15 @@ func (p *proxy) forward(from, to net.Conn, drops func(*damage) bool) {
 		}
 		p.mu.Lock()
 		d := p.damage.Load()
-		broken := p.conns[from] || drops(d)
+		broken := p.conns[from] || requests && d.dropRequests || !requests && d.dropReplies
 		p.conns[from] = broken
 		cut, delay := d.cutOneIn > 0 && p.random.IntN(d.cutOneIn) == 0, time.Duration(p.random.Int64N(int64(d.delay)+1))
 		p.mu.Unlock()
 		if cut {
 			return
+		}
+		if requests {
+			delay += d.holdRequests
 		}
 		if !broken {
 			time.Sleep(delay)

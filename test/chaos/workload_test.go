@@ -2,12 +2,10 @@ package chaos
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"math/rand/v2"
 	"net/http"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
@@ -16,10 +14,8 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/store"
-	"github.com/ratelimit/ratelimit/store/redisstore"
 )
 
-// routes has at most one quota of each kind on a route, so that a key's kind names its quota.
 var routes = map[string][]ratelimit.Quota{
 	"requests": {ratelimit.Per(20, longWindow)},
 	"burst":    {ratelimit.Per(8, 300*time.Millisecond)},
@@ -36,53 +32,28 @@ var began = time.Now()
 
 func now() time.Duration { return time.Since(began) }
 
-// witness is a store that notes the calls whose outcome is unknown. It changes no answer.
-type witness struct {
-	*redisstore.Store
-	histories *sync.Map // by store.Owner; a user's first peek enters it
+// witness is a store that notes which decisions have asked it. It changes no answer.
+type witness struct{ store.Store }
+
+// eventKey is the context key of a decision's *event.
+type eventKey struct{}
+
+func (w witness) Take(ctx context.Context, mode store.Mode, charges []store.Charge) ([]store.Answer, error) {
+	if e, ok := ctx.Value(eventKey{}).(*event); ok {
+		e.remembered = false
+	}
+	return w.Store.Take(ctx, mode, charges)
 }
 
-// subjectKey is the context key of a decision's *event, or of a peek's *history.
-type subjectKey struct{}
-
-func (w *witness) Take(ctx context.Context, req store.TakeRequest) (store.TakeResult, error) {
-	res, err := w.Store.Take(ctx, req)
-	switch subject := ctx.Value(subjectKey{}).(type) {
-	case *history:
-		w.histories.Store(req.Charges[0].Key.Owner, subject)
-	case *event:
-		subject.remembered, subject.doubtful = false, err != nil && !errors.Is(err, store.ErrNotApplied)
-	}
-	return res, err
+// anchor starts periods just before the run, so that none ends during it.
+func anchor(context.Context, ratelimit.Call, ratelimit.Quota) (time.Time, bool) {
+	return began.UTC().Add(-time.Hour), true
 }
 
-func (w *witness) Adjust(ctx context.Context, req store.AdjustRequest) (store.AdjustResult, error) {
-	res, err := w.Store.Adjust(ctx, req)
-	if err == nil || errors.Is(err, store.ErrNotApplied) {
-		return res, err
-	}
-	for _, change := range req.Changes {
-		value, _ := w.histories.Load(change.Key.Owner)
-		h := value.(*history)
-		quota := slices.IndexFunc(h.quotas, func(q ratelimit.Quota) bool {
-			return q.InFlight == (change.Key.Kind == store.InFlight) && q.Window == change.Key.Window
-		})
-		h.mu.Lock()
-		h.maybeAdded[quota] += max(0, change.Delta)
-		h.maybeRemoved[quota] -= min(0, change.Delta)
-		h.mu.Unlock()
-	}
-	return res, err
-}
-
-func newLimiter(t *testing.T, s store.Store, timeout time.Duration) *ratelimit.Limiter {
-	// Periods start as the run does, so that none ends during it.
-	anchor := func(context.Context, ratelimit.Call, ratelimit.Quota) (time.Time, bool) {
-		return began.UTC().Add(-time.Hour), true
-	}
+func newLimiter(t *testing.T, s store.Store) *ratelimit.Limiter {
 	l, err := ratelimit.New(s, ratelimit.Policy{Routes: routes}, &ratelimit.Options{
 		User: ratelimit.Header("User"), Meters: map[string]func(*http.Request) int64{"tokens": nil},
-		Instances: instances, Timeout: timeout, AnchorFor: anchor, Logger: slog.New(slog.DiscardHandler),
+		Instances: instances, AnchorFor: anchor, Logger: slog.New(slog.DiscardHandler),
 	})
 	require.NoError(t, err)
 	return l
@@ -120,21 +91,25 @@ func (c *caller) run(pace time.Duration) {
 }
 
 func (c *caller) decide() {
-	h, e, tokens := c.history, &event{instance: c.instance, remembered: true}, 1+c.random.Int64N(9)
+	h, tokens := c.history, 1+c.random.Int64N(9)
+	e := &event{instance: c.instance, remembered: true}
 	for i, q := range h.quotas {
-		if e.change[i] = 1; q.Meter != "" {
+		e.change[i] = 1
+		if q.Meter != "" {
 			e.change[i] = tokens
 		}
 	}
 	e.start = now()
-	d, err := c.limiter.Allow(context.WithValue(context.Background(), subjectKey{}, e),
+	d, err := c.limiter.Allow(context.WithValue(context.Background(), eventKey{}, e),
 		ratelimit.Call{Route: h.route, User: h.user, Costs: map[string]int64{"tokens": tokens}})
-	e.end, e.allowed, e.degraded = now(), d.Allowed, d.Degraded
+	e.end = now()
+	e.allowed, e.degraded = d.Allowed, d.Degraded
 	assert.NoError(c.t, err)
 	for i, u := range d.Quotas {
 		e.used[i], e.banned = u.Used, e.banned || u.Banned
 	}
-	if h.add(e); d.Allowed {
+	h.add(e)
+	if d.Allowed {
 		c.open = append(c.open, work{d, e})
 	}
 }
@@ -168,7 +143,8 @@ func (c *caller) finish() {
 func (c *caller) correct(w work, change units, call func() error) {
 	e := &event{instance: c.instance, start: now(), change: change, corrects: w.event}
 	err := call()
-	if e.end, e.degraded = now(), err != nil; err != nil {
+	e.end, e.degraded = now(), err != nil
+	if err != nil {
 		assert.ErrorIs(c.t, err, ratelimit.ErrUnavailable)
 	}
 	c.history.add(e)
