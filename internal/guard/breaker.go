@@ -85,11 +85,7 @@ func (b *breaker) ready(server string) bool {
 	if o == nil || o.failures == 0 {
 		return true
 	}
-	o.lastWanted = time.Now()
-	if !o.probing {
-		o.probing = true
-		b.probeLater(server, o)
-	}
+	b.want(server, o)
 	return false
 }
 
@@ -110,11 +106,8 @@ func (b *breaker) failed(server string, owner store.Owner, began uint64, timedOu
 		b.failing.Add(1)
 	}
 	o.cause, o.owner = cause, owner
-	o.lastFailed, o.lastWanted = now, now
-	if !o.probing {
-		o.probing = true
-		b.probeLater(server, o)
-	}
+	o.lastFailed = now
+	b.want(server, o)
 	if timedOut || began >= o.serial {
 		o.serial = b.serial.Add(1)
 		// If only one connection has hung, a probe now ends the trip in a round trip.
@@ -157,16 +150,30 @@ func (b *breaker) wrote(server string) {
 	}
 }
 
-// probeNow brings forward the next probe of each failing server.
+// want keeps a server's probes going, or starts them again. b.mu is held.
+func (b *breaker) want(server string, o *outage) {
+	o.lastWanted = time.Now()
+	if !o.probing {
+		o.probing = true
+		b.probeLater(server, o)
+	}
+}
+
+// keepProbing wants every server that is failing.
+func (b *breaker) keepProbing() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for server, o := range b.outages {
+		b.want(server, o)
+	}
+}
+
+// probeNow brings forward the next probe of every server that is failing.
 func (b *breaker) probeNow() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for server, o := range b.outages {
-		o.lastWanted = time.Now()
-		if !o.probing {
-			o.probing = true
-			b.probeLater(server, o)
-		}
+		b.want(server, o)
 		if o.nextProbe.Stop() {
 			o.nextProbe.Reset(0)
 		}

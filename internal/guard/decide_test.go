@@ -87,7 +87,7 @@ func TestTheOutageOfAServerThatReturnsUnderAnotherNameEnds(t *testing.T) {
 		in.refusal(hourly('a', 0))
 		time.Sleep(time.Minute)
 		in.admit(hourly('b', 9))
-		assert.True(in, in.degraded(), "another server's write says nothing of it")
+		assert.NotContains(in, in.log.String(), "outage ended", "another server's write says nothing of it")
 
 		in.servers.fail('a', well)
 		in.servers.suffix.Store(" again")

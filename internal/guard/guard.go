@@ -69,8 +69,10 @@ func New(s store.Store, c Config) *Guard {
 	return g
 }
 
-// Health reports what the Guard knows, without asking the store.
+// Health reports what the Guard knows, without asking the store. It keeps the probes of an
+// outage going, so that an instance without requests does not look degraded for good.
 func (g *Guard) Health() (degraded bool, instances, unwritten int) {
+	g.breaker.keepProbing()
 	return g.failing(), int(g.instances()), int(g.memory.unwritten.Load())
 }
 

@@ -23,7 +23,9 @@ type write struct {
 	// taken says that the call was a Take, which may have been refused. Under countsDenied
 	// the count then has the units all the same.
 	taken, countsDenied bool
-	landed              bool
+	// claimed says that the write is part of a backlog's.
+	claimed bool
+	landed  bool
 }
 
 // flight is a call whose outcome is not known yet.
@@ -161,7 +163,16 @@ func (g *Guard) land(writes []*write, asked time.Duration, answers []store.Answe
 		if w.Op == store.Restore && r.Gone {
 			g.lossNoticed("calendar counts")
 		}
-		w.terms.fire(&r.Answer)
+		if w.claimed && r.Alerts != 0 {
+			// Decisions wait for this write, and the application's alert may make one itself.
+			g.writer.sending.Add(1)
+			go func(a store.Answer) {
+				defer g.writer.sending.Add(-1)
+				w.terms.fire(&a)
+			}(r.Answer)
+		} else {
+			w.terms.fire(&r.Answer)
+		}
 	}
 }
 
@@ -338,7 +349,7 @@ func (g *Guard) claim(id countID, kind store.Kind) (b *backlog, writes []write, 
 	for _, o := range b.orders {
 		if !o.out {
 			o.out = true
-			writes = append(writes, write{Change: o.change(t, now), terms: t, order: o, ask: s.nextAsk()})
+			writes = append(writes, write{Change: o.change(t, now), terms: t, order: o, ask: s.nextAsk(), claimed: true})
 		}
 	}
 	for _, e := range b.entries {
@@ -347,7 +358,7 @@ func (g *Guard) claim(id countID, kind store.Kind) (b *backlog, writes []write, 
 		}
 		if ch, due := e.change(t, now); due {
 			e.set(out, true)
-			writes = append(writes, write{Change: ch, terms: t, entry: e, ask: s.nextAsk()})
+			writes = append(writes, write{Change: ch, terms: t, entry: e, ask: s.nextAsk(), claimed: true})
 		}
 	}
 	if len(writes) > 0 {

@@ -348,3 +348,28 @@ func heap() int64 {
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
 }
+
+func TestAnAlertOfAWriteBackMayUseItsCount(t *testing.T) {
+	run(t, func(in instance) {
+		q, peeked := monthly('a', 2), make(chan error, 1)
+		c := q.charge()
+		c.Alerts = []int{50}
+		c.Alert = func(int, store.Answer) { peeked <- in.Peek(in.Context(), []*guard.Charge{q.charge()}) }
+		in.servers.fail('a', refusing)
+		in.decide(c)
+		in.recover('a')
+		assert.NoError(in, <-peeked)
+	})
+}
+
+func TestAnIdleInstanceThatIsWatchedRecovers(t *testing.T) {
+	run(t, func(in instance) {
+		in.servers.fail('a', refusing)
+		in.refusal(monthly('a', 0))
+		time.Sleep(time.Minute)
+		in.recover('a')
+		assert.True(in, in.degraded())
+		time.Sleep(time.Second)
+		assert.False(in, in.degraded())
+	})
+}
