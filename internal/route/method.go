@@ -3,6 +3,7 @@ package route
 import (
 	"net/http"
 	"slices"
+	"strings"
 )
 
 // standardMethods are those that net/http has a constant for.
@@ -35,6 +36,9 @@ func registered(method string) bool {
 func Unlisted(route string) string {
 	if IsName(route) {
 		return route
+	}
+	if template, _, ok := strings.Cut(route, rewrittenMark); ok {
+		return Unlisted(template)
 	}
 	method, host, path := cut(route)
 	switch {

@@ -24,6 +24,14 @@ type Query struct {
 // allows a tab there, and Unlisted turns it into a space.
 const contestedMark = "\t"
 
+// rewrittenMark comes between a subtree's template and the path that a rewriter has
+// given the router in place of the URL's. See [Rewritten].
+const rewrittenMark = "\n"
+
+// Rewritten returns the Query.Route of a request that reaches a subtree under another
+// path than its URL's. Whatever is mounted there may go by either.
+func Rewritten(route, path string) string { return route + rewrittenMark + path }
+
 // reading is one way in which a router might understand a request's host and path.
 // Routers differ: some ignore a host's case, and some decode or clean a path.
 type reading struct {
@@ -50,9 +58,10 @@ type target struct {
 // parse fills in the target. It reads the host only if some entry has one.
 func (g *target) parse(q Query, withHosts bool) {
 	var host string
-	if q.Route != "" {
+	template, rewritten, _ := strings.Cut(q.Route, rewrittenMark)
+	if strings.Contains(template, "/") {
 		var path string
-		g.method, host, path = cut(q.Route)
+		g.method, host, path = cut(template)
 		g.exact, g.subtree = splitKind(path)
 		g.contested = strings.HasPrefix(q.Route[len(g.method):], contestedMark)
 	}
@@ -64,6 +73,9 @@ func (g *target) parse(q Query, withHosts bool) {
 	}
 	if r != nil && g.exact == "" {
 		g.readPath(r.URL)
+		if rewritten != "" {
+			g.others = append(g.others, reading{path: rooted(rewritten)})
+		}
 	}
 	switch {
 	case !withHosts:

@@ -36,10 +36,14 @@ type finder struct {
 
 func (f *finder) route(r *http.Request) (string, error) {
 	urlPath := cmp.Or(r.URL.RawPath, r.URL.Path, "/")
-	root, method, path := f.router, r.Method, urlPath
+	root := f.router
+	method := r.Method
+	path := urlPath
 	rctx := chi.RouteContext(r.Context())
 	if rctx != nil && rctx.Routes != nil {
-		root, method, path = rctx.Routes, cmp.Or(rctx.RouteMethod, method), wholePath(rctx, path)
+		root = rctx.Routes
+		method = cmp.Or(rctx.RouteMethod, method)
+		path = wholePath(rctx, path)
 	}
 	pattern := f.find(root, method, path)
 	if pattern == "" && method == http.MethodHead { // GetHead may yet route it as GET
@@ -62,7 +66,12 @@ func (f *finder) route(r *http.Request) (string, error) {
 	if !strings.HasSuffix(template, "/") {
 		return method + " " + template, nil
 	}
-	return f.routesOf(root).Name(r, method, template, false), nil
+	name := f.routesOf(root).Name(r, method, template, false)
+	// A router behind a wrapper goes by the rewritten path, which the URL does not show.
+	if !strings.HasSuffix(path, urlPath) {
+		return route.Rewritten(name, path), nil
+	}
+	return name, nil
 }
 
 // routesOf lists a router's routes on first use, by when all are registered.
@@ -155,8 +164,10 @@ func wholePath(rctx *chi.Context, urlPath string) string {
 	for _, pattern = range rctx.RoutePatterns {
 		path = strings.TrimSuffix(path+matched, "/")
 		matched = placeholder.ReplaceAllStringFunc(pattern, func(string) string {
-			if last = ""; len(values) > 0 {
-				last, values = values[0], values[1:]
+			last = ""
+			if len(values) > 0 {
+				last = values[0]
+				values = values[1:]
 			}
 			return last
 		})
