@@ -117,9 +117,14 @@ func (wa *Watcher) End(returned bool) Status {
 		wa.restoreHeaders()
 	}
 	written := int(wa.status.Load())
+	grpcStatus, isGRPC := grpcStatusOf(wa.w.Header())
 	switch {
 	case written != 0 && wa.discarded():
 		return Status{Code: http.StatusServiceUnavailable}
+	case isGRPC && wa.hungUp(): // The code comes last, so the hang-up may have caused it.
+		return Status{}
+	case isGRPC && (written == 0 || written == http.StatusOK):
+		return Status{Code: grpcStatus}
 	case written != 0:
 		return Status{Code: written}
 	case !returned || wa.hungUp():

@@ -1,119 +1,124 @@
 // Package echolimit installs a limiter in echo v5, where it sees echo's routes, the
-// values of its authentication, and the status that it sends.
+// values of its authentication, and the status that it sends. For echo v4 there is
+// package echo4limit.
 //
 // In a handler, give c.Request().Context() to [ratelimit.SetCost],
 // [ratelimit.SetStatus] and [ratelimit.FromContext].
 package echolimit
 
 import (
-	"context"
 	"errors"
 	"net/http"
 
 	"github.com/labstack/echo/v5"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/adapt"
+	"github.com/ratelimit/ratelimit/internal/respond"
 )
 
 // Wrap turns [ratelimit.Limiter.Handler], or what [ratelimit.Limiter.Limit]
 // returns, into echo middleware. A refusal ends the chain.
 //
-// Under a quota with Statuses, or Options.FinalHeaders, the limiter has to see the
-// answer to a returned error. Wrap then calls echo's HTTPErrorHandler itself, and
-// returns nil so that echo does not call it again. So middleware that logs or
-// translates errors goes after Wrap.
+// A handler's error is returned as it is. Quota.Statuses goes by the answer that it
+// gets, from middleware further out or from the HTTPErrorHandler. If it gets none
+// within a second, there is no status and the charge stays.
 func Wrap(mw func(http.Handler) http.Handler) echo.MiddlewareFunc {
-	// echo applies middleware once for each route, so the limiter's is applied here.
-	limited := mw(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		p := r.Context().Value(passageKey{}).(*passage)
-		p.err = p.next(w, r)
-	}))
+	limited := adapt.Apply(mw)
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c *echo.Context) error {
 			original := c.Request()
-			// net/http removes an upload's temporary files through its own request.
-			defer func() { original.MultipartForm = c.Request().MultipartForm }()
-			p := &passage{Context: original.Context(), echo: c, handler: next, writer: offered{c.Response()}}
-			limited.ServeHTTP(&p.writer, original.WithContext(p))
-			return p.err
+			defer func() { respond.CopyBack(original, c.Request()) }()
+			ch := &chain{echo: c, next: next, relay: adapt.Relay{ResponseWriter: c.Response()}}
+			limited.ServeHTTP(&ch.relay, ch.passage.Enter(ch, original))
+			if late := &ch.passage.Late; late.Awaited() {
+				answerLate(late, ch.response)
+			}
+			return ch.err
 		}
 	}
 }
 
+func answerLate(late *adapt.Late, response *echo.Response) {
+	switch {
+	case response == nil:
+		late.Answer(0)
+	case response.Committed:
+		late.Answer(response.Status)
+	default:
+		response.Before(func() { late.Answer(response.Status) })
+	}
+}
+
+// Route is an Options.Route that gives echo's own template in ServeMux syntax:
+// /users/:id is "GET /users/{id}", /files/* is "GET /files/" and /users/ is
+// "GET /users/{$}". A segment that holds a parameter becomes one wildcard. A request
+// that echo has no route for gives "". Route works only under [Wrap], and not in Pre.
+func Route(r *http.Request) (string, error) {
+	ch, ok := adapt.ChainOf(r).(*chain)
+	if !ok {
+		return "", errNoWrap
+	}
+	switch info := ch.echo.RouteInfo(); {
+	case info.Name == echo.NotFoundRouteName, info.Name == echo.MethodNotAllowedRouteName, info.Method == echo.RouteNotFound:
+		return "", nil
+	case ch.echo.Path() == "":
+		return "", errors.New("echolimit: echo has not routed the request yet; install the limiter with Use, not Pre")
+	}
+	return adapt.EchoRoute(r.Method, ch.echo.Path()), nil
+}
+
 // Value reads what the application's authentication gave to c.Set, which may be
-// of the types that [ratelimit.ContextValue] accepts. It works only under [Wrap].
+// of the types that [ratelimit.ContextValue] accepts. It works only under [Wrap], but
+// is absent from a gRPC call to the same Limiter.
 func Value(key string) ratelimit.KeyFunc {
-	read := ratelimit.ContextValue(valueKey(key))
+	read := ratelimit.ContextValue(adapt.Key(key))
 	return func(r *http.Request) (string, error) {
-		if _, err := echoContext(r); err != nil {
-			return "", err
+		if adapt.ChainOf(r) == nil && !adapt.IsRPC(r) {
+			return "", errNoWrap
 		}
 		return read(r)
 	}
 }
 
-func echoContext(r *http.Request) (*echo.Context, error) {
-	p, ok := r.Context().Value(passageKey{}).(*passage)
-	if !ok {
-		return nil, errors.New("echolimit: the request has not come through echolimit.Wrap")
-	}
-	return p.echo, nil
+var errNoWrap = errors.New("echolimit: the request has not come through echolimit.Wrap")
+
+// chain is one request's way through one Wrap.
+type chain struct {
+	passage  adapt.Passage
+	relay    adapt.Relay
+	echo     *echo.Context
+	next     echo.HandlerFunc
+	response *echo.Response // nil if middleware has hidden it
+	err      error          // for echo to handle
 }
 
-// passage is one request's way through one Wrap. It is also the request's
-// context, which is how key functions reach echo's.
-type passage struct {
-	context.Context
-	echo    *echo.Context
-	handler echo.HandlerFunc
-	writer  offered
-	err     error // for echo to handle
-}
+func (ch *chain) Get(key string) any { return ch.echo.Get(key) }
 
-// offered is echo's writer as the limiter gets it. Its type shows whether the limiter
-// has passed it on as it was, which == cannot, since not every writer is comparable.
-type offered struct{ http.ResponseWriter }
-
-func (o *offered) Unwrap() http.ResponseWriter { return o.ResponseWriter }
-
-type (
-	passageKey struct{}
-	valueKey   string // a key of echo's c.Get
-)
-
-func (p *passage) Value(key any) any {
-	switch key := key.(type) {
-	case passageKey:
-		return p
-	case valueKey:
-		return p.echo.Get(string(key))
-	}
-	return p.Context.Value(key)
-}
-
-// next runs the rest of echo's chain with what the limiter has passed on.
-func (p *passage) next(w http.ResponseWriter, r *http.Request) error {
-	c, outer := p.echo, p.echo.Response()
+func (ch *chain) Next(w http.ResponseWriter, r *http.Request) {
+	c := ch.echo
 	c.SetRequest(r)
-	if _, untouched := w.(*offered); untouched { // The limiter does not need the status.
-		return p.handler(c)
+	outer := c.Response()
+	ch.response, _ = echo.UnwrapResponse(outer)
+
+	// The limiter watches from beneath echo's Response, so that all middleware shares that one.
+	// But a writer above it may hold the status back, and is then watched from above.
+	switch response, bare := outer.(*echo.Response); {
+	case adapt.Same(w, &ch.relay): // There is nothing to watch.
+	case bare:
+		remove := ch.relay.Insert(&response.ResponseWriter, w)
+		defer remove()
+	default:
+		c.SetResponse(w)
+		defer func() {
+			if adapt.Same(c.Response(), w) {
+				c.SetResponse(outer)
+			}
+		}()
 	}
 
-	// Handlers may write to the Response that they unwrap, so the limiter goes beneath one.
-	watched := echo.NewResponse(w, c.Logger())
-	if sent, err := echo.UnwrapResponse(outer); err == nil {
-		watched.Status, watched.Size, watched.Committed = sent.Status, sent.Size, sent.Committed
+	ch.err = ch.next(c)
+	if ch.err != nil || ch.response != nil && ch.response.Committed {
+		ch.passage.Late.Expect()
 	}
-	if watched.Committed { // Middleware further out has begun the response.
-		w.WriteHeader(watched.Status)
-	}
-	c.SetResponse(watched)
-	defer c.SetResponse(outer)
-
-	err := p.handler(c)
-	if err == nil || watched.Committed || errors.Is(r.Context().Err(), context.Canceled) {
-		return err // The error handler cannot change the status that counts.
-	}
-	c.Echo().HTTPErrorHandler(c, err)
-	return nil
 }

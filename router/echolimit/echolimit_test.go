@@ -6,11 +6,14 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/labstack/echo/v5"
+	"github.com/labstack/echo/v5/middleware"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -164,23 +167,59 @@ func TestStatusThatCounts(t *testing.T) {
 	}
 }
 
-func TestWriterAndErrorAreUntouchedWithoutStatuses(t *testing.T) {
-	e := echo.New()
-	var outer http.ResponseWriter
-	var seen error
-	e.Use(around(func(c *echo.Context, next echo.HandlerFunc) error {
-		outer = c.Response()
-		seen = next(c)
-		return seen
-	}), echolimit.Wrap(newLimiter(t, ratelimit.Options{InContext: true}).Handler))
-	e.GET("/", func(c *echo.Context) error {
-		assert.Same(t, outer, c.Response())
-		d, _ := ratelimit.FromContext(c.Request().Context())
-		assert.EqualValues(t, 1, d.Binding.Used)
-		return io.EOF
+func TestOtherMiddlewareSeesTheSameInAnyOrder(t *testing.T) {
+	for position := range 3 {
+		var responses []http.ResponseWriter
+		var errs []error
+		var hooks int
+		other := around(func(c *echo.Context, next echo.HandlerFunc) error {
+			responses = append(responses, c.Response())
+			response, _ := echo.UnwrapResponse(c.Response())
+			response.Before(func() { hooks++ })
+			errs = append(errs, next(c))
+			return echo.ErrUnauthorized
+		})
+		e := echo.New()
+		limit := echolimit.Wrap(newLimiter(t, ratelimit.Options{}, "401").Handler)
+		e.Use(slices.Insert([]echo.MiddlewareFunc{other, other}, position, limit)...)
+		e.GET("/", func(*echo.Context) error { return io.EOF })
+
+		assert.Equal(t, 401, get(t.Context(), e, "/").Code)
+		assert.Equal(t, []error{io.EOF, echo.ErrUnauthorized}, errs)
+		assert.Same(t, responses[0], responses[1])
+		assert.Equal(t, 2, hooks)
+		assert.Equal(t, 429, get(t.Context(), e, "/").Code, "the status that was sent counts")
+	}
+}
+
+func TestAStatusThatGzipHoldsBackCounts(t *testing.T) {
+	for _, status := range []int{401, 404} {
+		e := echo.New()
+		e.Use(middleware.Gzip(), echolimit.Wrap(newLimiter(t, ratelimit.Options{}, "401").Handler))
+		e.GET("/", func(c *echo.Context) error { return c.NoContent(status) })
+		r := httptest.NewRequest(http.MethodGet, "/", nil)
+		r.Header.Set("Accept-Encoding", "gzip")
+		e.ServeHTTP(httptest.NewRecorder(), r)
+		assert.Equal(t, status == 401, get(t.Context(), e, "/").Code == 429)
+	}
+}
+
+func TestAnErrorThatIsNeverAnsweredKeepsItsChargeButNotItsSlot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLimiter(t, ratelimit.Options{})
+		failures := ratelimit.Quota{Limit: 2, Window: time.Hour, Statuses: []string{"401"}}
+		swallow := around(func(c *echo.Context, next echo.HandlerFunc) error {
+			_ = next(c)
+			return nil
+		})
+		e := echo.New()
+		e.Use(swallow, echolimit.Wrap(l.Limit("login", failures, ratelimit.Quota{Limit: 1, InFlight: true})))
+		e.GET("/", func(*echo.Context) error { return io.EOF })
+		for _, want := range []int{200, 200, 429} {
+			assert.Equal(t, want, get(t.Context(), e, "/").Code)
+			time.Sleep(2 * time.Second)
+		}
 	})
-	get(t.Context(), e, "/")
-	assert.Equal(t, io.EOF, seen)
 }
 
 func TestFinalHeaders(t *testing.T) {

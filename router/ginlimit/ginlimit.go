@@ -6,107 +6,108 @@
 package ginlimit
 
 import (
-	"context"
 	"errors"
 	"net/http"
 
 	"github.com/gin-gonic/gin"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/adapt"
+	"github.com/ratelimit/ratelimit/internal/respond"
 )
 
 // Wrap turns [ratelimit.Limiter.Handler], or what [ratelimit.Limiter.Limit]
 // returns, into gin middleware. A refusal aborts the chain.
 //
 // Quota.Statuses goes by the status that gin commits, or else the last one set. If a
-// handler leaves only c.Errors, for middleware further out to answer, the status
-// is unknown and the charge stays.
+// handler leaves only c.Errors, it goes by the first that middleware further out sets.
+// If none does within a second, there is no status and the charge stays.
 func Wrap(mw func(http.Handler) http.Handler) gin.HandlerFunc {
-	limited := mw(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		r.Context().Value(passageKey{}).(*passage).next(w, r)
-	}))
+	limited := adapt.Apply(mw)
 	return func(c *gin.Context) {
 		original := c.Request
-		p := &passage{Context: original.Context(), gin: c}
-		defer func() {
-			// net/http removes an upload's temporary files through its own request.
-			original.MultipartForm = c.Request.MultipartForm
-			if p.statusUnknown {
-				_ = recover()
-			}
-		}()
-		limited.ServeHTTP(c.Writer, original.WithContext(p))
-		if !p.admitted {
+		defer func() { respond.CopyBack(original, c.Request) }()
+		ch := &chain{gin: c}
+		limited.ServeHTTP(c.Writer, ch.passage.Enter(ch, original))
+		if !ch.admitted {
 			c.Abort()
+		}
+		if ch.passage.Late.Awaited() {
+			c.Writer = &lateWriter{ResponseWriter: c.Writer, late: &ch.passage.Late}
 		}
 	}
 }
 
+// Route is an Options.Route that gives gin's own template in ServeMux syntax:
+// /users/:id is "GET /users/{id}", /files/*path is "GET /files/{path...}" and
+// /users/ is "GET /users/{$}". A segment that holds a parameter becomes one wildcard.
+// A request that gin has no route for gives "". Route works only under [Wrap].
+func Route(r *http.Request) (string, error) {
+	ch, ok := adapt.ChainOf(r).(*chain)
+	if !ok {
+		return "", errNoWrap
+	}
+	if ch.gin.FullPath() == "" {
+		return "", nil
+	}
+	return adapt.GinRoute(r.Method, ch.gin.FullPath(), func(name string) bool {
+		_, found := ch.gin.Params.Get(name)
+		return found
+	}), nil
+}
+
 // Value reads what the application's authentication gave to c.Set, which may be
-// of the types that [ratelimit.ContextValue] accepts. It works only under [Wrap].
+// of the types that [ratelimit.ContextValue] accepts. It works only under [Wrap], but
+// is absent from a gRPC call to the same Limiter.
 func Value(key string) ratelimit.KeyFunc {
-	read := ratelimit.ContextValue(valueKey(key))
+	read := ratelimit.ContextValue(adapt.Key(key))
 	return func(r *http.Request) (string, error) {
-		if _, err := ginContext(r); err != nil {
-			return "", err
+		if adapt.ChainOf(r) == nil && !adapt.IsRPC(r) {
+			return "", errNoWrap
 		}
 		return read(r)
 	}
 }
 
-func ginContext(r *http.Request) (*gin.Context, error) {
-	p, ok := r.Context().Value(passageKey{}).(*passage)
-	if !ok {
-		return nil, errors.New("ginlimit: the request has not come through ginlimit.Wrap")
-	}
-	return p.gin, nil
+var errNoWrap = errors.New("ginlimit: the request has not come through ginlimit.Wrap")
+
+// chain is one request's way through one Wrap.
+type chain struct {
+	passage  adapt.Passage
+	gin      *gin.Context
+	writer   writer
+	admitted bool
 }
 
-// passage is one request's way through one Wrap. It is also the request's
-// context, which is how key functions reach gin's.
-type passage struct {
-	context.Context
-	gin                     *gin.Context
-	admitted, statusUnknown bool
+func (ch *chain) Get(key string) any {
+	value, _ := ch.gin.Get(key)
+	return value
 }
 
-type (
-	passageKey struct{}
-	valueKey   string // a key of gin's c.Get
-)
-
-func (p *passage) Value(key any) any {
-	switch key := key.(type) {
-	case passageKey:
-		return p
-	case valueKey:
-		value, _ := p.gin.Get(string(key))
-		return value
-	}
-	return p.Context.Value(key)
-}
-
-// next runs the rest of gin's chain with what the limiter has passed on.
-func (p *passage) next(w http.ResponseWriter, r *http.Request) {
-	c, outer := p.gin, p.gin.Writer
-	p.admitted, c.Request = true, r
-	if _, untouched := w.(gin.ResponseWriter); untouched { // The limiter does not need the status.
+func (ch *chain) Next(w http.ResponseWriter, r *http.Request) {
+	c := ch.gin
+	c.Request = r
+	ch.admitted = true
+	if _, unwatched := w.(gin.ResponseWriter); unwatched {
 		c.Next()
 		return
 	}
 
-	watched := &writer{ResponseWriter: outer, limiter: w}
-	c.Writer = watched
-	defer func() { c.Writer = outer }()
+	outer := c.Writer
+	ch.writer = writer{ResponseWriter: outer, limiter: w}
+	c.Writer = &ch.writer
+	defer func() {
+		if c.Writer == &ch.writer { // otherwise middleware has left its own there
+			c.Writer = outer
+		}
+	}()
 	c.Next()
 
-	switch answered := watched.reported || watched.proposed || outer.Written(); {
+	answered := ch.writer.reported || ch.writer.proposed || outer.Written()
+	switch {
 	case !answered && len(c.Errors) > 0:
-		// Taking this for 200 would refund a failed login. A panic is how a handler
-		// tells the limiter that it has no status, and Wrap recovers this one.
-		p.statusUnknown = true
-		panic(http.ErrAbortHandler)
+		ch.passage.Late.Expect()
 	case answered || outer.Status() != http.StatusOK: // Otherwise the limiter's rules for an unwritten status apply.
-		watched.report()
+		ch.writer.report()
 	}
 }

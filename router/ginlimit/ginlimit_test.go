@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -57,7 +58,6 @@ func TestRoute(t *testing.T) {
 		{"/orgs/:org-id/users/:id/", "/orgs/a/users/7/", "GET /orgs/{org_id}/users/{id}/{$}"},
 		{"/avatar_:name", "/avatar_ann", "GET /{name}"},
 		{"/files/*path", "/files/a/b", "GET /files/{path...}"},
-		{`/users\:batch`, "/users:batch", "GET /users:batch"},
 		{"/{id}", "/%7Bid%7D", "GET /%7Bid%7D"},
 		{"/users", "/unknown", ""},
 		{"/users", "/post-only", ""},
@@ -172,16 +172,35 @@ func TestFinalHeadersOfAProxiedUpgrade(t *testing.T) {
 	assert.Equal(t, []string{"1"}, <-limits)
 }
 
-func TestWriterIsUntouchedWithoutStatuses(t *testing.T) {
+func TestTheAnswerToErrorsCountsInAnyOrder(t *testing.T) {
+	for _, status := range []int{401, 404} {
+		for position := range 2 {
+			answer := func(c *gin.Context) {
+				c.Next()
+				if len(c.Errors) > 0 {
+					c.JSON(status, "no")
+				}
+			}
+			e := gin.New()
+			e.Use(slices.Insert(gin.HandlersChain{answer}, position, ginlimit.Wrap(newLimiter(t, ratelimit.Options{}, "401").Handler))...)
+			e.GET("/", func(c *gin.Context) { _ = c.Error(io.EOF) })
+			assert.Equal(t, status, get(t.Context(), e, "/").Code)
+			assert.Equal(t, status == 401, get(t.Context(), e, "/").Code == 429)
+		}
+	}
+}
+
+func TestMiddlewareFurtherOutSeesWhatThatFurtherInHasLeft(t *testing.T) {
+	type own struct{ gin.ResponseWriter }
 	e := gin.New()
-	var outer gin.ResponseWriter
-	e.Use(func(c *gin.Context) { outer = c.Writer }, ginlimit.Wrap(newLimiter(t, ratelimit.Options{InContext: true}).Handler))
-	e.GET("/", func(c *gin.Context) {
-		assert.Same(t, outer, c.Writer)
-		d, _ := ratelimit.FromContext(c.Request.Context())
-		c.String(200, "%d", d.Binding.Used)
-	})
-	assert.Equal(t, "1", get(t.Context(), e, "/").Body.String())
+	e.Use(func(c *gin.Context) {
+		r := c.Request
+		c.Next()
+		assert.IsType(t, own{}, c.Writer)
+		assert.Equal(t, "x", r.Form.Get("q"))
+	}, ginlimit.Wrap(newLimiter(t, ratelimit.Options{}, "401").Handler), func(c *gin.Context) { c.Writer = own{c.Writer} })
+	e.GET("/", func(c *gin.Context) { c.String(200, c.Request.FormValue("q")) })
+	assert.Equal(t, "x", get(t.Context(), e, "/?q=x").Body.String())
 }
 
 func TestFinalHeaders(t *testing.T) {

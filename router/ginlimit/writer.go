@@ -7,6 +7,8 @@ import (
 	"net/http"
 
 	"github.com/gin-gonic/gin"
+
+	"github.com/ratelimit/ratelimit/internal/adapt"
 )
 
 // writer shows the limiter a response as gin commits it. In gin, WriteHeader
@@ -60,3 +62,18 @@ func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 
 // Unwrap lets an [http.ResponseController] set deadlines.
 func (w *writer) Unwrap() http.ResponseWriter { return w.limiter }
+
+// lateWriter tells the limiter the status with which middleware further out answers c.Errors.
+type lateWriter struct {
+	gin.ResponseWriter
+	late *adapt.Late
+}
+
+func (w *lateWriter) WriteHeader(code int) {
+	w.ResponseWriter.WriteHeader(code)
+	if code >= http.StatusOK {
+		w.late.Answer(w.Status())
+	}
+}
+
+func (w *lateWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

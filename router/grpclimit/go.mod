@@ -5,17 +5,16 @@ go 1.26.0
 require (
 	github.com/ratelimit/ratelimit v0.0.0-20261226192616-b4cebcbda571
 	github.com/stretchr/testify v1.12.1
-	google.golang.org/genproto/googleapis/rpc v0.0.0-20260817212433-ac3dfec99bb1
-	google.golang.org/grpc v1.85.0
-	google.golang.org/protobuf v1.36.12
+	google.golang.org/genproto/googleapis/rpc v0.0.0-20250603155806-513f23925822
+	google.golang.org/grpc v1.63.2
+	google.golang.org/protobuf v1.36.6
 )
 
 require (
-	github.com/felixge/httpsnoop v1.1.0 // indirect
 	go.yaml.in/yaml/v3 v3.0.5 // indirect
-	golang.org/x/net v0.60.0 // indirect
+	golang.org/x/net v0.21.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
-	golang.org/x/text v0.42.0 // indirect
+	golang.org/x/text v0.14.0 // indirect
 )
 
 replace github.com/ratelimit/ratelimit => ../../

@@ -4,7 +4,7 @@
 // A refusal is ResourceExhausted, with QuotaFailure and RetryInfo details and the
 // trailer grpc-retry-pushback-ms. If waiting cannot help there is no RetryInfo, and
 // the pushback is negative, which stops a client's retries. An outage under
-// OutageDeny is Unavailable.
+// OutageDeny is Unavailable. Options.Skip, OnLimited and OnError are for HTTP only.
 //
 // Quota.Statuses goes by the HTTP status that google.rpc.Code gives a handler's
 // code, such as 401 for Unauthenticated. Once the client has gone or its deadline
@@ -13,22 +13,26 @@ package grpclimit
 
 import (
 	"context"
-	"net/netip"
+	"net/http"
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/adapt"
 )
 
-// CallFunc says who is calling, usually from what authentication put in the
-// context. It takes the place of the key functions in Options, which need an HTTP
-// request. A blank Route becomes the method's, a blank IP becomes the TCP peer's,
-// and AllRoutes is always set. A nil CallFunc counts callers by address.
+// CallFunc says who is calling, usually from what authentication put in the context.
+// It may be nil. The blanks of its Call come from the key functions in Options, which
+// see a POST request with the RPC's context, its metadata as headers and its peer as
+// RemoteAddr. A blank Route becomes the method's, and AllRoutes is always set.
 //
-// An error fails the RPC with the error's gRPC code, or else Internal, and without
-// its text. Interceptors further out can unwrap it.
+// An error fails the RPC, unless its method is exempt. The client gets the error's gRPC
+// code, or else Internal, and never its text. Interceptors further out can unwrap it.
+// The same goes for the error of a key function.
 type CallFunc func(context.Context) (ratelimit.Call, error)
 
 // Unary returns an interceptor that decides each call. Install it after authentication.
@@ -62,30 +66,34 @@ func (s *stream) Context() context.Context { return s.ctx }
 
 // serve decides an RPC and runs its handler, whose error it returns as it is.
 func serve(ctx context.Context, l *ratelimit.Limiter, call CallFunc, method string, handler func(context.Context) error) error {
+	if ctx.Err() != nil {
+		return failure(ctx, ctx.Err())
+	}
 	c, err := call.complete(ctx, method)
-	if err != nil {
-		return callFailure(ctx, err)
-	}
-	d, err := l.Allow(ctx, c)
-	if err != nil {
-		return failure(ctx, err)
-	}
-	if !d.Allowed {
+	rpc := &adapt.RPC{Err: err}
+	d, goOn := l.Check(rpc, request(ctx, method), c)
+	switch {
+	case goOn && err != nil: // The method is exempt, so it does not matter who is calling.
+		return handler(ctx)
+	case rpc.Err != nil:
+		return failure(ctx, rpc.Err)
+	case !goOn:
 		return refusal(ctx, d)
 	}
 
 	var ran bool
 	var handlerErr error
 	err = l.Run(ctx, d, func(ctx context.Context) error {
-		ran, handlerErr = true, handler(ctx)
-		if handlerErr == nil {
-			// A success that the client did not wait for has no status.
-			if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
-				return context.DeadlineExceeded
-			}
-			return ctx.Err()
+		ran = true
+		handlerErr = handler(ctx)
+		if handlerErr != nil {
+			return handlerError{handlerErr}
 		}
-		return handlerError{handlerErr}
+		// A success that the client did not wait for has no status.
+		if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+			return context.DeadlineExceeded
+		}
+		return ctx.Err()
 	})
 	if !ran {
 		return failure(ctx, err)
@@ -93,22 +101,29 @@ func serve(ctx context.Context, l *ratelimit.Limiter, call CallFunc, method stri
 	return handlerErr
 }
 
-// complete returns the Call of an RPC, with its blanks filled in.
+// complete returns the Call of an RPC. After an error that names only the method.
 func (f CallFunc) complete(ctx context.Context, method string) (c ratelimit.Call, err error) {
 	if f != nil {
-		if c, err = f(ctx); err != nil {
-			return c, err
-		}
+		c, err = f(ctx)
 	}
-	c.AllRoutes = true
-	if c.Route == "" {
+	if c.Route == "" || err != nil {
 		c.Route = "POST " + method
 	}
-	if p, ok := peer.FromContext(ctx); ok && c.IP == "" && p.Addr != nil {
-		// Under grpc.Server.ServeHTTP the address is only text, not a net.TCPAddr.
-		if addr, err := netip.ParseAddrPort(p.Addr.String()); err == nil {
-			c.IP = addr.Addr().String()
-		}
+	c.AllRoutes = true
+	return c, err
+}
+
+// request returns an RPC as key functions see it.
+func request(ctx context.Context, method string) *http.Request {
+	md, _ := metadata.FromIncomingContext(ctx)
+	r := adapt.Request(ctx, method, md)
+	p, ok := peer.FromContext(ctx)
+	if !ok || p.Addr == nil {
+		return r
 	}
-	return c, nil
+	r.RemoteAddr = p.Addr.String()
+	if info, ok := p.AuthInfo.(credentials.TLSInfo); ok {
+		r.TLS = &info.State
+	}
+	return r
 }

@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
+	"net/netip"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -80,7 +83,7 @@ func TestRefusal(t *testing.T) {
 	st, pushback := check(t, client)
 	require.NoError(t, st.Err())
 	assert.Empty(t, pushback)
-	assert.Equal(t, ratelimit.Call{User: "ann", IP: "127.0.0.1", Route: checkRoute, AllRoutes: true}, <-calls)
+	assert.Equal(t, ratelimit.Call{User: "ann", Route: checkRoute, AllRoutes: true}, <-calls)
 
 	st, pushback = check(t, client)
 	require.Equal(t, codes.ResourceExhausted, st.Code())
@@ -93,6 +96,50 @@ func TestRefusal(t *testing.T) {
 	wait := st.Details()[1].(*errdetails.RetryInfo).GetRetryDelay().AsDuration()
 	assert.InDelta(t, time.Hour, wait, float64(time.Minute))
 	assert.Equal(t, []string{fmt.Sprint((wait + time.Millisecond - 1).Milliseconds())}, pushback)
+}
+
+func TestKeyFunctionsSeeMetadataAsHeaders(t *testing.T) {
+	l := newLimiter(t, &ratelimit.Options{
+		IP:        ratelimit.BehindProxy("X-Forwarded-For", netip.MustParsePrefix("127.0.0.0/8")),
+		User:      ratelimit.Header("X-User"),
+		Skip:      func(*http.Request) bool { return true },
+		OnLimited: func(http.ResponseWriter, *http.Request, ratelimit.Decision) { t.Error("OnLimited is for HTTP") },
+	}, ratelimit.Per(1, time.Hour))
+	client := serve(t, l, nil)
+	for _, caller := range [][]string{{"x-forwarded-for", "203.0.113.1"}, {"x-forwarded-for", "203.0.113.2"}, {"x-user", "ann"}, {"x-user", "bob"}} {
+		ctx := metadata.AppendToOutgoingContext(t.Context(), caller...)
+		for _, want := range []codes.Code{codes.OK, codes.ResourceExhausted} {
+			_, err := client.Check(ctx, &healthpb.HealthCheckRequest{})
+			assert.Equal(t, want, status.Code(err), caller)
+		}
+	}
+}
+
+func TestAnExemptMethodNeedsNoCaller(t *testing.T) {
+	l, err := ratelimit.New(memstore.New(nil), ratelimit.Policy{Exempt: []string{checkRoute}}, nil)
+	require.NoError(t, err)
+	client := serve(t, l, func(context.Context) (ratelimit.Call, error) {
+		return ratelimit.Call{Route: checkRoute}, status.Error(codes.Unauthenticated, "no token")
+	})
+	st, _ := check(t, client)
+	require.NoError(t, st.Err())
+	assert.Equal(t, codes.Unauthenticated, status.Code(watch(t.Context(), client)))
+}
+
+func TestTheCauseOfInternalIsLogged(t *testing.T) {
+	var log strings.Builder
+	l := newLimiter(t, &ratelimit.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))}, ratelimit.Per(1, time.Hour))
+	_, err := grpclimit.Unary(l, nil)(t.Context(), nil, &grpc.UnaryServerInfo{FullMethod: "/pkg.Service/Method"}, nil)
+	assert.Equal(t, codes.Internal, status.Code(err))
+	assert.Contains(t, log.String(), "no identity")
+}
+
+func TestABlockUntil9999HasALongPushback(t *testing.T) {
+	block := ratelimit.Override{Key: "ann", Block: true, Until: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)}
+	l, err := ratelimit.New(memstore.New(nil), ratelimit.Policy{Overrides: []ratelimit.Override{block}}, nil)
+	require.NoError(t, err)
+	_, pushback := check(t, serve(t, l, ann))
+	assert.Equal(t, []string{"2147483647"}, pushback)
 }
 
 func TestClientObeysThePushback(t *testing.T) {

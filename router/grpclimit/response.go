@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/respond"
 )
 
 // refusal returns the error of a refused RPC. It names quotas, and never an identity.
@@ -25,7 +27,7 @@ func refusal(ctx context.Context, d ratelimit.Decision) error {
 		violations = append(violations, &errdetails.QuotaFailure_Violation{Description: "the caller is blocked"})
 	}
 	for _, u := range d.Quotas {
-		if u.Exceeded && !u.DryRun {
+		if u.Exceeded && !u.DryRun && !u.Soft {
 			violations = append(violations, &errdetails.QuotaFailure_Violation{
 				Subject: u.By, QuotaId: cmp.Or(u.Label, u.Name, u.Route), QuotaValue: u.Limit, Description: describe(u),
 			})
@@ -49,6 +51,8 @@ func describe(u ratelimit.Usage) string {
 		span = "a week"
 	case u.Period == ratelimit.Monthly:
 		span = "a month"
+	case u.Period == ratelimit.Lifetime:
+		span = "in all"
 	}
 	if u.Banned {
 		span += ", and the caller is banned for reaching it"
@@ -61,7 +65,8 @@ func describe(u ratelimit.Usage) string {
 func retryAfter(ctx context.Context, st *status.Status, wait time.Duration) *status.Status {
 	ms := int64(-1)
 	if wait >= 0 {
-		ms = (wait + time.Millisecond - 1).Milliseconds()
+		// The protocol gives the pushback 32 bits, which is 24 days. RetryInfo has the whole wait.
+		ms = (min(wait, math.MaxInt32*time.Millisecond) + time.Millisecond - 1).Milliseconds()
 		if detailed, err := st.WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(wait)}); err == nil {
 			st = detailed
 		}
@@ -81,15 +86,11 @@ func failure(ctx context.Context, cause error) error {
 	case errors.Is(cause, ratelimit.ErrUnavailable):
 		return &undecidedError{retryAfter(ctx, status.New(codes.Unavailable, undecided), time.Second), cause}
 	}
-	return &undecidedError{status.New(codes.Internal, undecided), cause}
-}
-
-// callFailure is failure for a CallFunc's error, which may have a code of its own.
-func callFailure(ctx context.Context, cause error) error {
+	code := codes.Internal
 	if st, ok := status.FromError(cause); ok && st.Code() != codes.OK {
-		return &undecidedError{status.New(st.Code(), st.Code().String()), cause}
+		code = st.Code()
 	}
-	return failure(ctx, cause)
+	return &undecidedError{status.New(code, undecided), cause}
 }
 
 // undecidedError keeps its cause out of its text, which clients see, since the cause may hold an identity.
@@ -101,3 +102,15 @@ type undecidedError struct {
 func (e *undecidedError) Error() string              { return e.status.String() }
 func (e *undecidedError) GRPCStatus() *status.Status { return e.status }
 func (e *undecidedError) Unwrap() error              { return e.cause }
+
+// handlerError tells [ratelimit.Limiter.Run] the status of a handler's error.
+type handlerError struct{ error }
+
+// RateLimitStatus finds the code as the gRPC server does, and maps it as google.rpc.Code documents.
+func (e handlerError) RateLimitStatus() int {
+	st, ok := status.FromError(e.error)
+	if !ok {
+		st = status.FromContextError(e.error)
+	}
+	return respond.GRPCStatus(uint64(st.Code()))
+}

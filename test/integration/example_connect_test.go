@@ -33,9 +33,8 @@ func Example_connect() {
 	}
 	type text = wrapperspb.StringValue // in place of your generated messages
 	mux := http.NewServeMux()
-	mux.Handle(login, connect.NewUnaryHandlerSimple(login, func(ctx context.Context, password *text) (*text, error) {
+	mux.Handle(login, connect.NewUnaryHandlerSimple(login, func(_ context.Context, password *text) (*text, error) {
 		if password.GetValue() != "right" {
-			ratelimit.SetStatus(ctx, http.StatusUnauthorized) // gRPC-Web sends this error with status 200.
 			return nil, connect.NewError(connect.CodeUnauthenticated, errors.New("wrong password"))
 		}
 		return wrapperspb.String("welcome"), nil

@@ -33,7 +33,7 @@ func TestNestedModulesInstall(t *testing.T) {
 	} {
 		t.Setenv(name, value)
 	}
-	for _, dir := range []string{"promlimit", "otellimit", "router/ginlimit", "router/echolimit", "router/grpclimit"} {
+	for _, dir := range []string{"promlimit", "otellimit", "router/ginlimit", "router/echolimit", "router/echo4limit", "router/grpclimit"} {
 		t.Run(filepath.Base(dir), func(t *testing.T) {
 			// Each gets a program of its own, so that no other module can raise the root's version.
 			app, module := t.TempDir(), root+"/"+dir

@@ -11,33 +11,31 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-var (
-	example   = regexp.MustCompile(`(?s)\nfunc Example\w*\(\) \{(\n.*?\n)\t// Output:(\n.*?\n)\}\n`)
-	codeBlock = regexp.MustCompile("(?s)```go\n.*?```(\n\n```text\n.*?```)?")
-)
+var codeBlock = regexp.MustCompile("(?s)```go\n(.*?)```")
 
-// Each Go block of a page is the body of an Example, followed by its output.
+// Each Go block of a page is a run of lines from an Example.
 func TestPagesShowTheExamples(t *testing.T) {
 	read := func(path string) string {
-		text, err := os.ReadFile(filepath.Join("..", path))
+		text, err := os.ReadFile(path)
 		require.NoError(t, err)
-		return string(text)
+		return strings.Join(strings.Fields(string(text)), " ")
 	}
-	for page, files := range map[string][]string{
-		"docs/adapters.md": {
-			"router/ginlimit/example_test.go", "router/echolimit/example_test.go", "router/grpclimit/example_test.go",
-			"integration/example_connect_test.go",
-		},
-		"docs/migrating.md": {"integration/example_httprate_test.go", "integration/example_ulule_test.go"},
-	} {
-		var want []string
+	var examples string
+	for _, pattern := range []string{"example*_test.go", "../../example*_test.go", "../api/example*_test.go", "../../router/*/example_test.go"} {
+		files, err := filepath.Glob(pattern)
+		require.NoError(t, err)
 		for _, file := range files {
-			for _, parts := range example.FindAllStringSubmatch(read(file), -1) {
-				code, output := strings.ReplaceAll(parts[1], "\n\t", "\n"), strings.ReplaceAll(parts[2], "\n\t// ", "\n")
-				want = append(want, "```go"+code+"```\n\n```text"+output+"```")
-			}
+			examples += read(file)
 		}
-		require.NotEmpty(t, want)
-		assert.Equal(t, want, codeBlock.FindAllString(read(page), -1), page)
+	}
+	for _, page := range []string{"../../docs/adapters.md", "../../docs/migrating.md"} {
+		text, err := os.ReadFile(page)
+		require.NoError(t, err)
+		blocks := codeBlock.FindAllStringSubmatch(string(text), -1)
+		require.NotEmpty(t, blocks, page)
+		for _, block := range blocks {
+			code := strings.Join(strings.Fields(block[1]), " ")
+			assert.True(t, strings.Contains(examples, code), "%s: no Example has\n%s", page, block[1])
+		}
 	}
 }

@@ -20,6 +20,7 @@ type operation func(ctx context.Context, arg string) int
 
 // app is the service that every server offers.
 type app struct {
+	mounts     int // how often the limiter is installed
 	operations map[string]operation
 	held       chan struct{} // gets a value when an operation with the argument "hold" has begun
 	release    chan struct{} // ends such an operation, once its client has hung up
@@ -27,8 +28,8 @@ type app struct {
 	peek       func(user, operation string) ratelimit.Usage
 }
 
-func newApp(t *testing.T) *app {
-	a := &app{held: make(chan struct{}, 9), release: make(chan struct{}), finished: make(chan struct{}, 9)}
+func newApp(t *testing.T, mounts int) *app {
+	a := &app{mounts: mounts, held: make(chan struct{}, 9), release: make(chan struct{}), finished: make(chan struct{}, 9)}
 	work := func(ctx context.Context, arg string) int {
 		if arg == "hold" {
 			a.held <- struct{}{}
@@ -84,7 +85,7 @@ func await(t *testing.T, event <-chan struct{}) {
 func TestScenario(t *testing.T) {
 	for name, serve := range servers {
 		t.Run(name, func(t *testing.T) {
-			a := newApp(t)
+			a := newApp(t, 1)
 			call := serve(t, a)
 			statuses := func(user, operation string, args ...string) (got []int) {
 				for _, arg := range args {
