@@ -22,7 +22,7 @@ func TestRefundsNeverOverfillABucket(t *testing.T) {
 		q := store.Quota{Key: store.Key{Kind: store.Bucket, Window: time.Second}, Limit: 3, Burst: 10}
 		var all []*charged
 		for range 200 {
-			time.Sleep(oneOf[time.Duration](random, 0, 0, 0, 100, 450, 1300) * time.Millisecond)
+			time.Sleep(millis(oneOf[int64](random, 0, 0, 0, 100, 450, 1300)))
 			cost := oneOf[int64](random, 1, 2, 5, 9)
 			if a := decide(t, s, store.Charge{Quota: q, Cost: cost}); !a.Exceeded {
 				all = append(all, &charged{at: now(), units: cost, receipt: a.Receipt})

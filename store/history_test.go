@@ -90,7 +90,7 @@ func (h *history) newQuota(key store.Key) *quota {
 	}
 	q.Metered = key.Kind != store.InFlight && h.oneIn(2)
 	if key.Kind != store.InFlight && key.Kind != store.Lifetime && !q.Soft && !h.oneIn(3) {
-		q.Ban = &store.Ban{Steps: []time.Duration{oneOf[time.Duration](h.random, 3, 3, 14) * h.unit}}
+		q.Ban = &store.Ban{Steps: []time.Duration{oneOf(h.random, 3*h.unit, 3*h.unit, 14*h.unit)}}
 		q.StartsNoBan = h.oneIn(2)
 		if key.Kind == store.Sliding && h.oneIn(2) {
 			q.Ban = &store.Ban{Steps: []time.Duration{h.unit, 2 * h.unit, 5 * h.unit}, Lockout: true}

@@ -19,10 +19,10 @@ func decide(t *testing.T, s store.Store, ch store.Charge) store.Answer {
 	return answers[0]
 }
 
-func adjust(t *testing.T, s store.Store, change store.Change) store.Answer {
+func adjust(t *testing.T, s store.Store, change store.Change) {
 	answers, err := s.Adjust(t.Context(), []store.Change{change})
 	require.NoError(t, err)
-	return answers[0]
+	require.NoError(t, answers[0].Err)
 }
 
 // Above a limit of 1,000 a charge may count up to Window/1000 longer, never shorter.

@@ -40,8 +40,8 @@ func bucketRefills(s *session) {
 func bucketKeepsFractions(s *session) {
 	ch := s.bucket(2, 3, time.Second)
 	s.admit(costing(ch, 2))
-	for _, wait := range []time.Duration{334, 333, 333, 334} {
-		wait *= time.Millisecond
+	for _, millis := range []int{334, 333, 333, 334} {
+		wait := time.Duration(millis) * time.Millisecond
 		s.about(wait, s.refuse(ch).Wait)
 		s.sleep(wait - time.Millisecond)
 		assert.EqualValues(s, 2, s.refuse(ch).Used)
