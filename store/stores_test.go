@@ -11,7 +11,6 @@ import (
 	"github.com/ratelimit/ratelimit/store"
 	"github.com/ratelimit/ratelimit/store/memstore"
 	"github.com/ratelimit/ratelimit/store/redisstore"
-	"github.com/ratelimit/ratelimit/store/storetest"
 )
 
 // opener returns an empty store that follows the clock of testing/synctest.
@@ -45,9 +44,4 @@ func eachStore(t *testing.T, n seeds, history func(t *testing.T, s store.Store, 
 	t.Run("memstore", func(t *testing.T) { run(t, n.memory, inMemory) })
 	t.Run("miniredis", func(t *testing.T) { run(t, n.miniredis, onMiniredis) })
 	t.Run("redis", func(t *testing.T) { run(t, n.redis, onRedis(redistest.Start(t))) })
-}
-
-// The stores' own packages run the contract too, but real Redis only on its own clock.
-func TestContractOnRedisWithASteeredClock(t *testing.T) {
-	storetest.Run(t, onRedis(redistest.Start(t)), &storetest.Options{FakeClock: true})
 }

@@ -36,8 +36,9 @@ func (*steering) DialHook(next redis.DialHook) redis.DialHook { return next }
 
 func (h *steering) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		if cmd.Name() != "evalsha" && cmd.Name() != "eval" {
-			return next(ctx, cmd)
+		text, repliesWithText := cmd.(interface{ SetVal(string) })
+		if !repliesWithText || cmd.Name() != "evalsha" && cmd.Name() != "eval" {
+			return next(ctx, cmd) // No such command reads the time.
 		}
 		args := cmd.Args()
 		source, known := h.scripts.Load(args[1])
@@ -53,7 +54,7 @@ func (h *steering) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 		steered := append([]any{"eval", source}, args[2:]...)
 		reply := redis.NewStringCmd(ctx, append(steered, now.Unix(), now.Nanosecond()/1000)...)
 		err := next(ctx, reply)
-		cmd.(interface{ SetVal(string) }).SetVal(reply.Val())
+		text.SetVal(reply.Val())
 		return err
 	}
 }
