@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"flag"
 	"fmt"
 	"maps"
 	"slices"
@@ -38,26 +39,43 @@ type comparison struct {
 	changes       []change
 }
 
-func (in *invocation) diff(context.Context) error {
-	before, err := in.load(in.files[0])
-	if err != nil {
-		return err
+const diffHelp = `Usage: ratelimit diff OLD NEW [flags]
+
+Compares two policy files. For each change it says whether it is tighter or looser,
+and what becomes of the count:
+
+  kept       it keeps its usage
+  from zero  it starts empty
+  moves      the requests go to another count, which is already in use
+  depends    it is kept only if the service's Options.Route gives exactly this route
+`
+
+type diffCommand struct {
+	files  []string
+	policy policyFile
+}
+
+func (c *diffCommand) define(flags *flag.FlagSet) { c.policy.defineIPv6Prefix(flags) }
+
+func (c *diffCommand) run(_ context.Context, con *console) error {
+	if len(c.files) != 2 {
+		return usageError("diff takes two policy files, as in diff old.yaml new.yaml")
 	}
-	after, err := in.load(in.files[1])
-	if err != nil {
-		return err
+	var sets []*rules.Set
+	for _, path := range c.files {
+		c.policy.path = path
+		if err := c.policy.require(); err != nil {
+			return err
+		}
+		sets = append(sets, c.policy.doc.Set)
 	}
-	changes := compare(before.Set, after.Set)
-	rows, counts := [][]string{{"ROUTE", "EFFECT", "COUNT", "OLD", "NEW"}}, map[string]int{}
+	changes := compare(sets[0], sets[1])
+
+	table := [][]string{{"ROUTE", "EFFECT", "COUNT", "OLD", "NEW"}}
+	counts := map[string]int{}
 	for _, c := range changes {
-		rows = append(rows, []string{c.Route, c.Effect, cmp.Or(c.Count, "-"), c.Old, c.New})
+		table = append(table, []string{c.Route, c.Effect, cmp.Or(c.Count, "-"), c.Old, c.New})
 		counts[c.Count]++
-	}
-	if in.json {
-		return in.printJSON(struct {
-			Changes  []change `json:"changes"`
-			FromZero int      `json:"from_zero"`
-		}{changes, counts[countRestarts]})
 	}
 	notes := []string{fmt.Sprintf("Counts that start from zero: %d.", counts[countRestarts])}
 	if len(changes) == 0 {
@@ -69,7 +87,10 @@ func (in *invocation) diff(context.Context) error {
 	if counts[countDepends] > 0 {
 		notes = append(notes, "depends: the count is kept if the service's Options.Route gives exactly this route, and otherwise its usage is left behind.")
 	}
-	return in.printTable(rows, notes)
+	return con.print(struct {
+		Changes  []change `json:"changes"`
+		FromZero int      `json:"from_zero"`
+	}{changes, counts[countRestarts]}, table, notes)
 }
 
 // compare lists the changes, those that lose usage first.
@@ -108,62 +129,70 @@ func (c *comparison) route(name string) {
 
 // quotas pairs each new quota with the old one on the same count, or else with the most similar.
 func (c *comparison) quotas(name string, before, after rules.Match) {
-	gone, pairs := slices.Clone(before.Rules), map[*rules.Rule]*rules.Rule{}
+	sameKind := func(a, b *rules.Rule) bool { return a.Kind == b.Kind && a.Window == b.Window && a.Period == b.Period }
+	gone := slices.Clone(before.Rules)
+	pairs := map[*rules.Rule]*rules.Rule{}
 	for _, similar := range []func(a, b *rules.Rule) bool{
 		func(a, b *rules.Rule) bool { return before.Key(a) == after.Key(b) },
-		func(a, b *rules.Rule) bool {
-			return a.By == b.By && a.Kind == b.Kind && a.Window == b.Window && a.Period == b.Period
-		},
+		func(a, b *rules.Rule) bool { return a.By == b.By && sameKind(a, b) },
 		func(a, b *rules.Rule) bool { return a.By == b.By && a.InFlight == b.InFlight && a.DryRun == b.DryRun },
-		func(a, b *rules.Rule) bool { return a.Kind == b.Kind && a.Window == b.Window && a.Period == b.Period },
+		sameKind,
 	} {
 		for _, b := range after.Rules {
-			if i := slices.IndexFunc(gone, func(a *rules.Rule) bool { return similar(a, b) }); i >= 0 && pairs[b] == nil {
+			i := slices.IndexFunc(gone, func(a *rules.Rule) bool { return similar(a, b) })
+			if i >= 0 && pairs[b] == nil {
 				pairs[b] = gone[i]
 				gone = slices.Delete(gone, i, i+1)
 			}
 		}
 	}
-	add := func(a, b *rules.Rule) {
-		var was, is *quota
-		if a != nil {
-			was = describe(&before, a, "")
-			was.DryRun = a.DryRun // the policy's own dry_run has one row for all
-		}
-		count := ""
-		if b != nil {
-			is, count = describe(&after, b, ""), c.count(name, &before, &after, a, b)
-			is.DryRun = b.DryRun
-		}
-		// What happens within Default is told once, and not again under each dry-run entry.
-		repeated := name != "" && inDefault(a) && inDefault(b)
-		if !repeated && (was.String() != is.String() || count != countKept && count != "") {
-			c.changes = append(c.changes, change{cmp.Or(name, "(default)"), effectOf(was, is).String(), count, was.String(), is.String()})
-		}
-	}
 	for _, b := range after.Rules {
-		add(pairs[b], b)
+		c.quota(name, &before, &after, pairs[b], b)
 	}
 	for _, a := range gone {
-		add(a, nil)
+		c.quota(name, &before, &after, a, nil)
 	}
 }
 
-func inDefault(r *rules.Rule) bool { return r != nil && r.Place.Section == rules.InDefault }
+// quota notes the change, if it is one, when b takes the place of a. Either may be nil.
+func (c *comparison) quota(name string, before, after *rules.Match, a, b *rules.Rule) {
+	if name != "" && inDefault(a) && inDefault(b) {
+		return // What happens within Default is told once, and not again under each dry-run entry.
+	}
+	var was, is *quota
+	var count string
+	if a != nil {
+		was = describe(before, a, "")
+		was.DryRun = a.DryRun // the policy's own dry_run has one row for all
+	}
+	if b != nil {
+		is = describe(after, b, "")
+		is.DryRun = b.DryRun
+		count = c.count(name, before, after, a, b)
+	}
+	if was.String() != is.String() || count != countKept && count != "" {
+		c.changes = append(c.changes, change{cmp.Or(name, "(default)"), effectOf(was, is).String(), count, was.String(), is.String()})
+	}
+}
+
+// counted reports whether any caller has a count under the rule.
+func counted(r *rules.Rule) bool {
+	return r.Kind != rules.Never && (r.Limit != policy.Unlimited || len(r.Plans) > 0 || r.Soft)
+}
 
 // count says what becomes of a route's usage when b takes the place of a, which may be nil.
 func (c *comparison) count(name string, before, after *rules.Match, a, b *rules.Rule) string {
 	same := a != nil && before.Key(a) == after.Key(b)
 	switch {
-	case b.Kind == rules.Never || b.Limit == policy.Unlimited && len(b.Plans) == 0:
+	case !counted(b):
 		return ""
-	case same && a.Limit == policy.Unlimited && len(a.Plans) == 0: // nothing was counted
+	case same && !counted(a):
 		return countRestarts
 	case !same && c.inUse[after.Key(b)]:
 		return countMoves
 	case !same:
 		return countRestarts
-	case inDefault(a) == inDefault(b) || b.Name != "" || route.Plain(name):
+	case inDefault(a) == inDefault(b) || b.Name != "" || route.IsName(name):
 		return countKept
 	case strings.Contains(name, " "):
 		return countDepends
@@ -172,26 +201,36 @@ func (c *comparison) count(name string, before, after *rules.Match, a, b *rules.
 }
 
 func (c *comparison) overrides() {
-	both := map[string][2]*policy.Override{}
-	for i, set := range []*rules.Set{c.before, c.after} {
-		for _, o := range set.Policy.Overrides {
-			id, _ := rules.OverrideID(o.By, o.Key, 128) // the policy has been checked
-			pair := both[id]
-			pair[i] = &o
-			both[id] = pair
+	before := overridesByPlace(c.before)
+	after := overridesByPlace(c.after)
+	places := maps.Clone(before)
+	maps.Copy(places, after)
+	text := func(o *policy.Override) string {
+		if o == nil {
+			return "none"
 		}
+		shown := showOverride(*o, fromPolicy)
+		return shown.what() + " " + shown.end()
 	}
-	for _, id := range slices.Sorted(maps.Keys(both)) {
-		var whose string
-		texts, factors, plans := [2]string{"none", "none"}, [2]float64{1, 1}, false
-		for i, o := range both[id] {
-			if o != nil {
-				shown := showOverride(*o, "policy")
-				whose, texts[i], factors[i], plans = shown.whose(), shown.what()+" "+shown.end(), shown.factor(), plans || o.Plan != ""
-			}
+	for _, place := range slices.Sorted(maps.Keys(places)) {
+		was, is := before[place], after[place]
+		if text(was) == text(is) {
+			continue
 		}
-		if e := (effect{!plans && factors[1] < factors[0], !plans && factors[1] > factors[0]}); texts[0] != texts[1] {
-			c.changes = append(c.changes, change{"(override " + whose + ")", e.String(), "", texts[0], texts[1]})
-		}
+		e := effect{tighter: generosity(is) < generosity(was), looser: generosity(is) > generosity(was)}
+		whose := showOverride(*places[place], fromPolicy).whose()
+		c.changes = append(c.changes, change{"(override " + whose + ")", e.String(), "", text(was), text(is)})
 	}
+}
+
+// overridesByPlace indexes a policy's overrides by their identity, effect and quota.
+func overridesByPlace(set *rules.Set) map[string]*policy.Override {
+	env := rules.Standalone()
+	env.IPv6Prefix = 128
+	places := map[string]*policy.Override{}
+	for _, o := range set.Policy.Overrides {
+		checked, _ := rules.CheckOverride(o, env) // the policy has been checked
+		places[fmt.Sprintf("%q", checked.Place())] = &o
+	}
+	return places
 }

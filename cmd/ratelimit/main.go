@@ -1,10 +1,9 @@
 // Command ratelimit checks, compares and tries out policy files, looks up and resets
 // callers' usage, and sets overrides.
-// Run it with -h for its commands, flags and exit codes.
+// Run it with -h for its commands and exit codes, and a command with -h for its flags.
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -24,45 +23,81 @@ import (
 
 const help = `Usage: ratelimit COMMAND [flags]
 
-Commands that need -policy:
-  check      validate the policy file
-  explain    show which entries and quotas apply to -route
-  replay     try the policy on access logs; see ratelimit replay -h
+For a policy file:
+  check      validate it
+  explain    show which entries and quotas apply to a route
+  diff       compare two, and show which counts start from zero
+  replay     try it on access logs
+  version    show its digest, and the command's version
 
-Commands that need -policy and -redis:
-  status     show a caller's usage, bans and overrides, on -route or on every route
-  reset      clear that usage and those bans, and show what was cleared
-
-Commands that need -redis:
-  block      refuse a -user, -ip or -key, -for a time or -until one
-  override   give them -exempt, a -plan or a -factor, likewise
+For a running service:
+  status     show a caller's usage, bans and overrides
+  reset      clear a caller's usage and bans, or set one count
+  block      refuse a caller for a time
+  override   change a caller's limits for a time
   overrides  list the blocks and overrides
   lift       remove one
 
-Other commands:
-  diff       compare two policy files, and show which counts start from zero
-  version    show the command's version, and with -policy the policy's digest
+Run ratelimit COMMAND -h for a command's flags and examples.
 
-Examples:
-  ratelimit check -policy policy.yaml
-  ratelimit explain -policy policy.yaml -route "POST /api/x"
-  export REDIS_URL=redis://localhost:6379
-  ratelimit status -policy policy.yaml -user ann -plan pro
-  ratelimit reset -policy policy.yaml -key org=acme
-  ratelimit block -ip 203.0.113.0/24 -for 1h -note scraper
-  ratelimit override -key all=all -exempt -for 15m
-  ratelimit diff old.yaml new.yaml
-
-Redis addresses (rediss:// for TLS):
+Redis addresses, in -redis or $REDIS_URL (rediss:// for TLS):
   server    redis://USER:PASSWORD@HOST:6379/DB
   Cluster   the same, for any node; add more with ?addr=HOST:PORT
   Sentinel  redis://HOST:26379?master_name=NAME&username=USER&password=PASSWORD
 
 Exit codes:
   0 done   1 bad policy, or no quota for the route   2 bad usage   3 Redis failed
-
-Flags:
 `
+
+const (
+	exitPolicy = 1
+	exitUsage  = 2
+	exitRedis  = 3
+)
+
+// failure is an error with its exit code. Any other error exits with exitPolicy.
+type failure struct {
+	code int
+	error
+}
+
+// usageError hides any Redis address in its text, since a misplaced one may hold a password.
+func usageError(format string, args ...any) error {
+	return failure{exitUsage, errors.New(withoutURLs(fmt.Sprintf(format, args...)))}
+}
+
+// subcommand is one run of a command, with the values of its flags.
+type subcommand interface {
+	define(*flag.FlagSet)
+	run(context.Context, *console) error
+}
+
+// newSubcommand returns the command of this name and its help, or nil.
+func newSubcommand(name string) (subcommand, string) {
+	switch name {
+	case "check":
+		return new(checkCommand), checkHelp
+	case "explain":
+		return new(explainCommand), explainHelp
+	case "diff":
+		return new(diffCommand), diffHelp
+	case "version":
+		return new(versionCommand), versionHelp
+	case "status":
+		return new(statusCommand), statusHelp
+	case "reset":
+		return new(resetCommand), resetHelp
+	case "block":
+		return new(blockCommand), blockHelp
+	case "override":
+		return new(overrideCommand), overrideHelp
+	case "overrides":
+		return new(listCommand), listHelp
+	case "lift":
+		return new(liftCommand), liftHelp
+	}
+	return nil, ""
+}
 
 func main() {
 	logging.Disable() // go-redis would repeat each failure in its own words
@@ -73,19 +108,21 @@ func main() {
 }
 
 func run(ctx context.Context, args []string, redisURL string, stdout, stderr io.Writer) int {
-	in := &invocation{address: redisURL, out: stdout, errOut: stderr}
-	flags := in.flags()
-	if i := firstWord(flags, args); i >= 0 && args[i] == "replay" {
-		return replay.Main(ctx, slices.Concat(args[:i], args[i+1:]), os.Stdin, stdout, stderr)
+	name, args := cutCommand(args)
+	if name == "help" {
+		name, _ = cutCommand(args)
+		args = []string{"-h"}
 	}
-	err := in.run(ctx, flags, args)
-	switch {
-	case err == nil:
-		return 0
-	case errors.Is(err, flag.ErrHelp):
+	if name == "replay" {
+		return replay.Main(ctx, args, os.Stdin, stdout, stderr)
+	}
+	if name == "" && slices.ContainsFunc(args, asksForHelp) {
 		fmt.Fprint(stdout, help)
-		flags.SetOutput(stdout)
-		flags.PrintDefaults()
+		return 0
+	}
+
+	err := runSubcommand(ctx, name, args, &console{redisURL: redisURL, out: stdout, errOut: stderr})
+	if err == nil {
 		return 0
 	}
 	terminal.PrintError(stderr, err)
@@ -95,71 +132,48 @@ func run(ctx context.Context, args []string, redisURL string, stdout, stderr io.
 	return exitPolicy
 }
 
-// subcommand is what a command word stands for.
-type subcommand struct {
-	run         func(*invocation, context.Context) error
-	needsPolicy bool
-	files       int    // how many words follow it
-	flags       string // those that it takes beside commonFlags
-}
+func asksForHelp(arg string) bool { return arg == "-h" || arg == "-help" || arg == "--help" }
 
-const (
-	commonFlags = "policy json redis prefix sharding-proxy ipv6-prefix tls-ca tls-cert tls-key tls-server-name"
-	callerFlags = "user ip key plan route"
-)
-
-var subcommands = map[string]subcommand{
-	"check":     {run: (*invocation).check, needsPolicy: true, flags: callerFlags + " keys meters"},
-	"explain":   {run: (*invocation).explain, needsPolicy: true, flags: callerFlags},
-	"status":    {run: (*invocation).status, needsPolicy: true, flags: callerFlags + " scan"},
-	"reset":     {run: (*invocation).reset, needsPolicy: true, flags: callerFlags + " scan"},
-	"block":     {run: (*invocation).block, flags: "user ip key for until note"},
-	"override":  {run: (*invocation).setOverride, flags: "user ip key for until note exempt plan factor"},
-	"overrides": {run: (*invocation).listOverrides, flags: "note"},
-	"lift":      {run: (*invocation).lift, flags: "user ip key note"},
-	"diff":      {run: (*invocation).diff, files: 2},
-	"version":   {run: (*invocation).version},
-}
-
-// run repeats no word in its messages but the command, since a misplaced URL may hold a password.
-func (in *invocation) run(ctx context.Context, flags *flag.FlagSet, args []string) error {
-	words, err := parseFlags(flags, args)
-	if err != nil {
-		return err
-	}
-	var name string
-	if len(words) > 0 {
-		name, in.files = words[0], words[1:]
-	}
-	sub, known := subcommands[name]
-	// A flag that was ignored could do harm: block -route would block every route.
-	var stray string
-	flags.Visit(func(f *flag.Flag) {
-		if !slices.Contains(strings.Fields(commonFlags+" "+sub.flags), f.Name) {
-			stray = f.Name
+// cutCommand takes the command's name out of args. The flags that say where the policy
+// and Redis are may come before it, so that a shell alias can hold them.
+func cutCommand(args []string) (name string, rest []string) {
+	for i := 0; i < len(args); i++ {
+		if !strings.HasPrefix(args[i], "-") {
+			return args[i], slices.Concat(args[:i], args[i+1:])
 		}
-	})
-	switch {
-	case name == "help":
-		return flag.ErrHelp
-	case !known:
+		flagName := strings.TrimLeft(args[i], "-")
+		standsAlone := flagName == "json" || flagName == "sharding-proxy" || asksForHelp(args[i]) || strings.Contains(flagName, "=")
+		if !standsAlone {
+			i++
+		}
+	}
+	return "", args
+}
+
+func runSubcommand(ctx context.Context, name string, args []string, con *console) error {
+	command, commandHelp := newSubcommand(name)
+	if command == nil {
 		return usageError("give a command: check, explain, replay, status, reset, block, override, overrides, lift, diff or version; see ratelimit -h")
-	case sub.files > 0 && len(in.files) != sub.files:
-		return usageError("diff takes two policy files, as in diff old.yaml new.yaml")
-	case len(in.files) != sub.files:
-		return usageError(`%s takes only flags, as in -policy FILE; put quotes around a route or a note, as in -route "GET /x"`, name)
-	case stray != "":
-		return usageError("%s does not take -%s; see ratelimit -h", name, stray)
-	case in.path == "" && sub.needsPolicy:
-		return usageError("give the policy file with -policy")
 	}
-	if in.ipv6Prefix = cmp.Or(in.ipv6Prefix, 64); in.ipv6Prefix < 1 || in.ipv6Prefix > 128 {
-		return usageError("-ipv6-prefix is 1 to 128")
+	flags := flag.NewFlagSet(name, flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	flags.BoolVar(&con.json, "json", false, "print JSON")
+	command.define(flags)
+
+	words, err := parseFlags(flags, args)
+	if errors.Is(err, flag.ErrHelp) {
+		fmt.Fprint(con.out, commandHelp, "\nFlags:\n")
+		flags.SetOutput(con.out)
+		flags.PrintDefaults()
+		return nil
 	}
-	if in.path != "" {
-		if in.doc, err = in.load(in.path); err != nil {
-			return err
-		}
+	if err != nil {
+		return usageError("%v; see ratelimit %s -h", err, name)
 	}
-	return sub.run(in, ctx)
+	if diff, ok := command.(*diffCommand); ok {
+		diff.files = words
+	} else if len(words) > 0 {
+		return usageError(`%s takes only flags, as in -policy FILE; put quotes around a value with spaces, as in -route "GET /x"`, name)
+	}
+	return command.run(ctx, con)
 }

@@ -59,17 +59,57 @@ func TestCheckAndUsage(t *testing.T) {
 	assert.Contains(t, command(t, 1, "", "check", "-policy", writePolicy(t, "\ndefault: 5")), "policy.yaml:2: ")
 	assert.Contains(t, command(t, 0, "", "-h"), "Exit codes")
 	for want, args := range map[string][]string{
-		"give a command":    {"stats"},
-		"with -policy":      {"check"},
-		"takes only flags":  {"check", good},
-		"not defined":       {"check", "-polcy", good},
-		"name=value":        {"status", "-key", "org"},
-		"say whose usage":   {"status", "-policy", good},
-		"no Redis address":  {"status", "-policy", good, "-user", "ann"},
-		"a method and a pa": {"explain", "-policy", good, "-route", "/api/x"},
+		"give a command":   {"stats"},
+		"with -policy":     {"check"},
+		"takes only flags": {"check", good},
+		"not defined: -user; see ratelimit check -h": {"check", "-policy", good, "-user", "x"},
+		"once, and not empty":                        {"block", "-user", "a", "-user", "b"},
+		"two policy files":                           {"diff", good},
+		"name=value":                                 {"status", "-key", "org"},
+		"say whose usage":                            {"status", "-policy", good},
+		"no Redis address":                           {"status", "-policy", good, "-user", "ann"},
+		"a method and a pa":                          {"explain", "-policy", good, "-route", "/api/x"},
 	} {
 		assert.Contains(t, command(t, 2, "", args...), want)
 	}
+}
+
+func TestEachCommandHasItsOwnHelp(t *testing.T) {
+	for name := range strings.FieldsSeq("check explain diff replay version status reset block override overrides lift") {
+		text := command(t, 0, "", name, "-h")
+		assert.Regexp(t, `^Usage: ratelimit `+name+` `, text)
+		assert.Equal(t, text, command(t, 0, "", "help", name))
+		assert.Equal(t, name == "reset", strings.Contains(text, "\n-to number"), name)
+		assert.Contains(t, command(t, 0, "", "help"), "\n"+name+" ")
+	}
+}
+
+func TestCheckWarnsOfWhatMayNotBeMeant(t *testing.T) {
+	for text, want := range map[string]string{
+		"default:\n  rate: 5/day\n  ban: 1m":                  `policy.yaml:3: .*Lockout may be what was meant: lockout: \[1m\]`,
+		"exempt: [healthz]":                                   `write "/healthz"`,
+		"routes: {users/me: 1/s}":                             `write "/users/me"`,
+		"overrides: {key: a, block: true, until: 2020-01-01}": "Until has passed",
+	} {
+		assert.Regexp(t, "warning: .*"+want, command(t, 0, "", "check", "-policy", writePolicy(t, text)))
+	}
+	sound := writePolicy(t, "default: [{rate: 5/h, ban: 1h}, {rate: 5/day, lockout: 1m}, {rate: 5/min, burst: 9, ban: 1s}]")
+	assert.NotContains(t, command(t, 0, "", "check", "-policy", sound), "warning")
+}
+
+func TestExplainShowsEveryField(t *testing.T) {
+	path := writePolicy(t, `
+routes:
+  openai/gpt-4o:
+    - {rate: 10/s, burst: 25, queue: 2s, plans: {pro: 15}}
+    - {rate: 5/day, statuses: 401, clear_on: 2xx, lockout: [1m, 1h]}
+    - {rate: unlimited/month, soft: true, alerts: [100, 80]}
+    - {limit: 7, period: lifetime}`)
+	assert.Equal(t, `ENTRY RATE BY DETAILS
+openai/gpt-4o 15/1s user plan pro 15, burst 38, queue 2s
+openai/gpt-4o 5/24h user statuses 401, lockout 1m 1h, clear on 2xx
+openai/gpt-4o unlimited/calendar month user soft, alerts 80% 100%, zone UTC
+openai/gpt-4o 7/lifetime user`, command(t, 0, "", "explain", "-policy", path, "-route", "openai/gpt-4o", "-plan", "pro"))
 }
 
 func TestExplain(t *testing.T) {
@@ -145,7 +185,7 @@ Counts not shown.*: 1\.$`, run(0, "status", "-user", "ann", "-plan", "pro"))
 			assert.Regexp(t, `\(default\) user per 1h 1 100 now\nThe all_routes`, run(0, "status", "-user", "ann", "-route", "GET /other"))
 			assert.Contains(t, run(0, "reset", "-user", "ann", "-route", "GET /other"), "Counts cleared: 1.")
 
-			var got struct{ Counts []countJSON }
+			var got struct{ Counts []row }
 			require.NoError(t, json.Unmarshal([]byte(run(0, "status", "-user", "bob", "-key", "org=acme", "-json")), &got))
 			require.Len(t, got.Counts, 4)
 			assert.Equal(t, "org-daily", got.Counts[1].Name)

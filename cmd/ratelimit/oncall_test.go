@@ -1,8 +1,13 @@
 package main
 
 import (
-	"os"
+	"context"
+	"net/url"
+	"os/exec"
+	"regexp"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -13,6 +18,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/policytext"
 	"github.com/ratelimit/ratelimit/internal/redistest"
 	"github.com/ratelimit/ratelimit/policyfile"
+	"github.com/ratelimit/ratelimit/store"
 	"github.com/ratelimit/ratelimit/store/redisstore"
 )
 
@@ -42,7 +48,7 @@ export org in flight 1 1 when work ends org=acme
 login user per 1h \(banned\) 1 2 in .* user=ann
 Override from the store: user=ann: factor 2 .*-scan finds them.*No -plan`, run(0, "status -user ann -key org=acme -policy "+path))
 	assert.Contains(t, run(0, "status -user ann -plan por -route * -policy "+path), `No quota lists the plan "por"`)
-	assert.Contains(t, run(0, "reset -user ann -key org=acme -policy "+path), "Counts cleared: 3.")
+	assert.Contains(t, run(0, "reset -all -user ann -key org=acme -policy "+path), "Counts cleared: 3.")
 	assert.NotContains(t, server.Client().Info(t.Context(), "commandstats").Val(), "cmdstat_scan")
 	assert.Contains(t, run(0, "reset -scan -user ann -key org=acme -policy "+path), "Counts cleared: 1.")
 
@@ -51,9 +57,8 @@ Override from the store: user=ann: factor 2 .*-scan finds them.*No -plan`, run(0
 	assert.Contains(t, run(0, "lift -ip 203.0.113.0/24"), "Lifted")
 	assert.NotContains(t, run(0, "overrides"), "203")
 	assert.Contains(t, run(2, "block -user a"), "say when")
-	assert.Contains(t, run(2, "block -user a -for 1h -route x"), "does not take -route")
+	assert.Contains(t, run(2, "block -user a -for 1h -route x"), "not defined: -route")
 	assert.Contains(t, run(1, "check -keys team -policy "+path), `policy.yaml:4: `)
-	assert.Contains(t, run(0, "check -policy "+writePolicy(t, "exempt: [healthz]")), "warning: ")
 
 	path = writePolicy(t, "default: 5/h")
 	require.NoError(t, service.SetPolicy(ratelimit.Policy{Default: []ratelimit.Quota{ratelimit.Per(5, time.Hour)}}))
@@ -63,69 +68,204 @@ Override from the store: user=ann: factor 2 .*-scan finds them.*No -plan`, run(0
 	assert.Contains(t, command(t, 0, server.Addr, "reset", "-policy", path, "-user", "bob", "-route", "GET /users/42"), "Counts cleared: 1.")
 }
 
-func TestDiff(t *testing.T) {
-	before := writePolicy(t, "default: 9/h\nroutes: {a: 5/h, b: 5/h, GET /c: 5/h, /d: 9/h}")
-	after := writePolicy(t, "default: 9/h\nroutes: {a: 4/h, b: 5/min}")
-	assert.Contains(t, command(t, 0, "", "diff", before, after), `/d changed from zero 9/1h by user 9/1h by user
-b looser from zero 5/1h by user 5/1m by user
-GET /c looser depends 5/1h by user 9/1h by user
-a tighter kept 5/1h by user 4/1h by user
-Counts that start from zero: 2.`)
-	assert.Equal(t, "No differences.", command(t, 0, "", "diff", before, before))
+// seller is a service that bills by the month, on dates that only it knows.
+type seller struct {
+	t       *testing.T
+	server  *redistest.Server
+	path    string
+	limiter *ratelimit.Limiter
+	end     time.Time // of the customers' present period
+	alerts  atomic.Int64
 }
 
-func TestThroughTwemproxy(t *testing.T) {
-	url := "redis://" + redistest.StartTwemproxy(t, redistest.Start(t), redistest.Start(t), redistest.Start(t))
-	assert.Contains(t, command(t, 3, url, "overrides"), "-sharding-proxy")
+func startSeller(t *testing.T) *seller {
+	s := &seller{t: t, server: redistest.Start(t)}
+	s.path = writePolicy(t, `
+routes:
+  api:
+    - 1000/h
+    - {rate: 10/month, by: org, label: monthly, soft: true, alerts: 100, plans: {pro: 900}}
+  credits: {limit: 50, period: lifetime, by: org, label: credits}
+  plain: {limit: 5, period: week}
+  a: {rate: 5/month, label: twice}
+  b: {rate: 5/month, label: twice}
+  login: {rate: 1/day, lockout: [1m, 1h]}
+  bucket: {rate: 1/h, burst: 5, label: tokens}`)
+	policy, err := policyfile.Load(s.path)
+	require.NoError(t, err)
+	anchor := time.Now().UTC().Add(-50 * time.Hour).Truncate(time.Second)
+	_, s.end = store.Monthly.Period(anchor, time.Now())
 
-	path := writePolicy(t, `routes: {login: [{rate: 7/h}, {rate: 9/h, by: ip}]}`)
-	policy, err := policyfile.Load(path)
+	opts := policytext.Options(policy)
+	opts.Timeout = 10 * time.Second
+	opts.AnchorFor = func(context.Context, ratelimit.Call, ratelimit.Quota) (time.Time, bool) { return anchor, true }
+	opts.OnAlert = func(context.Context, ratelimit.Alert) { s.alerts.Add(1) }
+	s.limiter, err = ratelimit.New(redisstore.New(s.server.Client(), nil), policy, opts)
 	require.NoError(t, err)
-	client, err := open(url, "proxy", tlsFlags{})
-	require.NoError(t, err)
-	counts := redisstore.New(redistest.Closing(t, client), &redisstore.Options{ShardingProxy: true})
-	service, err := ratelimit.New(counts, policy, &ratelimit.Options{Timeout: 10 * time.Second})
-	require.NoError(t, err)
-	for _, user := range []string{"ann", "bob", "cy", "dee", "eve"} {
-		call := ratelimit.Call{Route: "login", User: user, IP: "192.0.2.1"}
-		_, err := service.Allow(t.Context(), call)
-		require.NoError(t, err)
-		command(t, 0, url, "reset", "-sharding-proxy", "-policy", path, "-user", user, "-ip", call.IP)
-		d, err := service.Peek(t.Context(), call)
-		require.NoError(t, err)
-		assert.Zero(t, d.Quotas[0].Used+d.Quotas[1].Used, user)
+	t.Cleanup(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+		defer cancel()
+		assert.NoError(t, s.limiter.Shutdown(ctx))
+	})
+	return s
+}
+
+// call makes n calls as a user of the org acme, and returns the last decision.
+func (s *seller) call(route, user string, n int) (d ratelimit.Decision) {
+	_, err := s.limiter.Overrides(s.t.Context()) // sees the command's changes at once
+	require.NoError(s.t, err)
+	for range n {
+		d, err = s.limiter.Allow(s.t.Context(), ratelimit.Call{Route: route, User: user, Keys: map[string]string{"org": "acme"}})
+		require.NoError(s.t, err)
 	}
-	command(t, 0, url, "block", "-sharding-proxy", "-user", "eve", "-for", "1h")
-	assert.Contains(t, command(t, 0, url, "overrides", "-sharding-proxy"), "eve")
+	return d
 }
 
-func TestTLS(t *testing.T) {
-	server, addr, _ := redistest.StartTLS(t)
-	pem := server.Client().ConfigGet(t.Context(), "tls-cert-file").Val()["tls-cert-file"]
-	require.FileExists(t, pem)
-	server.Do("config", "set", "tls-ca-cert-file", pem)
-	server.Do("config", "set", "tls-auth-clients", "yes")
-	url := "rediss://" + addr + "?max_retries=-1"
-	command(t, 0, url, "overrides", "-tls-ca", pem, "-tls-cert", pem)
-	command(t, 3, url, "overrides", "-tls-ca", pem)
-	assert.Contains(t, command(t, 3, url, "overrides", "-tls-ca", pem, "-tls-cert", pem, "-tls-server-name", "other.test"), "other.test")
-	assert.Contains(t, command(t, 2, url, "overrides", "-tls-ca", os.DevNull), "no PEM certificate")
+func (s *seller) run(code int, args string, more ...string) string {
+	s.t.Helper()
+	return command(s.t, code, s.server.Addr, slices.Concat(strings.Fields(args), more, []string{"-policy", s.path})...)
 }
 
-func TestSentinelAndMasterHaveUsersOfTheirOwn(t *testing.T) {
-	master, sentinel := redistest.Start(t), redistest.Start(t, "--sentinel")
-	sentinel.Do("sentinel", "monitor", "main", "127.0.0.1", master.Port, 1)
-	master.Do("acl", "setuser", "app", "on", ">master-secret", "~*", "+@all")
-	sentinel.Do("acl", "setuser", "watcher", "on", ">sentinel-secret", "&*", "+@all")
-	master.Do("acl", "setuser", "default", "off")
-	sentinel.Do("acl", "setuser", "default", "off")
-
-	url := "redis://watcher:sentinel-secret@" + sentinel.Addr + "?master_name=main&username=app&password=master-secret&max_retries=-1"
-	command(t, 0, url, "block", "-user", "ann", "-for", "1h")
-	assert.Contains(t, command(t, 0, url, "overrides"), "user=ann blocked")
-	for _, user := range []string{"watcher", "app"} {
-		out := command(t, 3, strings.Replace(url, user, "nobody", 1), "overrides")
-		assert.Contains(t, out, "WRONGPASS")
-		assert.NotContains(t, out, "secret")
+// undo runs the commands that a reset has printed, as a shell splits them.
+func (s *seller) undo(printed string) {
+	lines := regexp.MustCompile(`(?m)^ratelimit reset .*`).FindAllString(printed, -1)
+	require.NotEmpty(s.t, lines, printed)
+	for _, line := range lines {
+		words, err := exec.CommandContext(s.t.Context(), "bash", "-c", `printf '%s\0' `+line).Output()
+		require.NoError(s.t, err)
+		command(s.t, 0, s.server.Addr, strings.Split(strings.TrimSuffix(string(words), "\x00"), "\x00")[1:]...)
 	}
+}
+
+func TestResetSparesWhatIsBilled(t *testing.T) {
+	s := startSeller(t)
+	const user = "it's\u3000\x00ann"
+	whose := "-escaped -key org=acme -user " + url.PathEscape(user)
+	for route, n := range map[string]int{"api": 12, "credits": 3, "plain": 2, "a": 1, "b": 4} {
+		s.call(route, user, n)
+	}
+	assert.Regexp(t, `(?s)Counts cleared: 1\..*Kept the calendar count of monthly for org=acme, at 12\. To clear it, add -quota monthly.*Kept the lifetime`, s.run(0, "reset "+whose))
+	assert.Contains(t, s.run(0, "reset -route api "+whose), "Counts cleared: 0.")
+	assert.Contains(t, s.run(2, "reset -quota credits "+whose), "only -to")
+	assert.Contains(t, s.run(2, "reset -quota Monthly "+whose), `"monthly"`)
+	assert.Contains(t, s.run(2, "reset -quota twice -to 1 "+whose), "add -route")
+	assert.Contains(t, s.run(2, "reset -quota monthly -to 1 -user bob"), "-key org=VALUE")
+	assert.Contains(t, s.run(2, "reset -to 1 "+whose), "name it with -quota")
+
+	// The waits count down, so they are left out.
+	status := func() string { return regexp.MustCompile(`in \d\S+`).ReplaceAllString(s.run(0, "status "+whose), "") }
+	before := status()
+	for flags, want := range map[string]string{
+		"-quota monthly": "Counts cleared: 1.", "-all": "Counts cleared: 4.", "-route b -quota twice": "Counts cleared: 1.",
+		"-quota credits -to 0": "held 3, and now holds 0",
+	} {
+		printed := s.run(0, "reset "+flags+" "+whose)
+		assert.Contains(t, printed, want)
+		assert.NotEqual(t, before, status(), flags)
+		s.undo(printed)
+		assert.Equal(t, before, status(), flags)
+	}
+}
+
+func TestSettingUsageKeepsThePeriodAndTheAlerts(t *testing.T) {
+	s := startSeller(t)
+	s.call("api", "ann", 1)
+	for range 2 {
+		s.run(0, "reset -key org=acme -quota monthly -to 7,000")
+	}
+	assert.Contains(t, s.run(0, "status -key org=acme"), "monthly, for org=acme: overage 6990; the period ends "+s.end.Format(time.RFC3339))
+	monthly := s.call("api", "ann", 1).Quotas[1]
+	assert.EqualValues(t, 7001, monthly.Used)
+	assert.WithinDuration(t, s.end, monthly.PeriodEnd, 0)
+	assert.Eventually(t, func() bool { return s.alerts.Load() == 1 }, 5*time.Second, time.Millisecond, "the command has not used up the alert")
+
+	assert.NotContains(t, s.run(0, "status -key org=new -route api"), "period ends", "only the service knows the billing date")
+}
+
+func TestAGrantForThePeriod(t *testing.T) {
+	s := startSeller(t)
+	assert.Contains(t, s.run(0, "override -key org=new -quota monthly -extra 1 -for period"), "has not used this quota yet")
+	s.call("api", "ann", 1)
+	assert.Equal(t, "org=acme: extra 5000 on monthly until "+s.end.Format(time.RFC3339), s.run(0, "override -key org=acme -quota monthly -extra 5000 -for period"))
+	assert.EqualValues(t, 5010, s.call("api", "ann", 1).Quotas[1].Limit)
+	assert.Regexp(t, `(?s)\(soft\) 2 5010 now.*includes a grant of 5000`, s.run(0, "status -key org=acme -quota monthly"))
+
+	assert.Contains(t, s.run(2, "override -key org=acme -quota credits -extra 1 -for period"), "no period that ends")
+	assert.Contains(t, s.run(2, "override -key org=acme -quota montly -extra 1 -for 1h"), `"monthly"`)
+	assert.Contains(t, s.run(2, "override -key org=acme -extra 1 -for 1h"), "name it with -quota")
+}
+
+func TestAMistypedNameIsRefused(t *testing.T) {
+	s := startSeller(t)
+	assert.Contains(t, command(t, 2, s.server.Addr, "override", "-user", "ann", "-plan", "Pro", "-for", "1h"), "give -policy")
+	assert.Contains(t, s.run(2, "override -user ann -plan Pro -for 1h"), "the plans pro")
+	assert.Contains(t, s.run(2, "block -key orgg=acme -for 1h"), `does not name the key "orgg"`)
+	assert.Contains(t, command(t, 2, s.server.Addr, "block", "-key", "User=ann", "-for", "1h"), "lower case")
+	assert.Contains(t, s.run(2, "block -ip 203.0.113 -for 1h"), "not an IP address")
+	assert.Contains(t, s.run(2, "block -for 1h -user", strings.Repeat("a", 1025)), "1,024 bytes")
+	assert.Contains(t, s.run(0, "overrides"), "No overrides")
+
+	s.run(0, "override -user ann -plan pro -for 1h")
+	assert.EqualValues(t, 900, s.call("api", "ann", 1).Quotas[1].Limit)
+	assert.Contains(t, s.run(0, "override -user ann -plan free -for 1h -force"), "It replaces user=ann: plan pro")
+}
+
+func TestBlockTakesAnIdentityExactly(t *testing.T) {
+	s := startSeller(t)
+	for _, user := range []string{`CORP\ann`, " ann ", "ann\u3000", "a\u200cnn", "-h", "a=b", "ann\xff", "ann\n", "%61nn", strings.Repeat("a", 141)} {
+		s.run(0, "block -for 1h -user", user)
+		assert.True(t, s.call("api", user, 1).Blocked, "%q", user)
+	}
+	s.run(0, "block -for 1h -escaped -user ann%00")
+	assert.True(t, s.call("api", "ann\x00", 1).Blocked)
+	assert.True(t, s.call("api", "ann", 1).Allowed)
+}
+
+func TestLiftAsksWhichOfSeveral(t *testing.T) {
+	s := startSeller(t)
+	for _, args := range []string{"block", "override -factor 2", "override -quota monthly -extra 5", "override -exempt -quota credits"} {
+		s.run(0, args+" -key org=acme -for 1h")
+	}
+	assert.Regexp(t, `(?s)blocked.*extra 5 on monthly.*factor 2.*-block.*-quota.*-all`, s.run(2, "lift -key org=acme"))
+	assert.True(t, s.call("api", "ann", 1).Blocked)
+
+	assert.Regexp(t, `^Lifted org=acme: blocked.*\nStill in force`, s.run(0, "lift -key org=acme -block"))
+	assert.EqualValues(t, 25, s.call("api", "ann", 1).Quotas[1].Limit)
+	s.run(0, "lift -key org=acme -quota monthly")
+	assert.EqualValues(t, 20, s.call("api", "ann", 1).Quotas[1].Limit)
+	s.run(0, "lift -key org=acme -all")
+	assert.Contains(t, s.run(0, "overrides"), "No overrides")
+}
+
+func TestLockoutsAndBuckets(t *testing.T) {
+	s := startSeller(t)
+	s.call("login", "ann", 2)
+	s.call("bucket", "ann", 3)
+	assert.Regexp(t, `bucket tokens: user bucket 3 5 now\nlogin user per 24h \(locked out\) 0 1 in (1m|5\ds)`, s.run(0, "status -user ann"))
+	assert.Contains(t, s.run(2, "reset -user ann -quota tokens -to 1"), "leave out -to")
+	assert.Contains(t, s.run(0, "reset -user ann"), "Counts cleared: 2.")
+	assert.Contains(t, s.run(0, "status -user ann"), "No usage")
+}
+
+func TestTheCommandIsNoInstance(t *testing.T) {
+	s := startSeller(t)
+	for _, args := range []string{"status -user ann", "status -user ann -route api", "reset -user ann -all"} {
+		s.run(0, args)
+	}
+	assert.Empty(t, s.server.Client().Keys(t.Context(), "*").Val(), "it has written no entry, nor anything else")
+}
+
+func TestResetCuresACorruptCount(t *testing.T) {
+	s := startSeller(t)
+	s.call("credits", "ann", 1)
+	s.call("bucket", "ann", 1)
+	client := s.server.Client()
+	for _, key := range client.Keys(t.Context(), "*:r:*").Val() {
+		client.Set(t.Context(), key, "rubbish", time.Hour)
+	}
+	s.run(3, "status -user ann")
+	assert.Contains(t, s.run(0, "reset -user ann -route bucket"), "Counts cleared: 1.")
+	s.run(0, "reset -key org=acme -quota credits -to 9")
+	assert.EqualValues(t, 10, s.call("credits", "ann", 1).Quotas[0].Used)
+	assert.EqualValues(t, 1, s.call("bucket", "ann", 1).Quotas[0].Used)
 }

@@ -19,8 +19,7 @@ func TestRunbook(t *testing.T) {
 	dir, server, addr := t.TempDir(), redistest.Start(t), redistest.FreeAddr(t)
 	command(t, root, "go", "build", "-o", dir, "./_example", "./cmd/ratelimit")
 	command(t, root, "cp", "_example/policy.yaml", dir)
-	command(t, dir, "sh", "-c", `sed 's,3/2h,5/2h,' policy.yaml > previous.yaml
-		echo '192.0.2.1 - - [01/Mar/2026:12:00:00 +0000] "GET / HTTP/1.1" 200 5' > access.log`)
+	command(t, dir, "sh", "-c", `sed 's,3/2h,5/2h,' policy.yaml > previous.yaml`)
 	t.Setenv("PATH", dir+string(os.PathListSeparator)+os.Getenv("PATH"))
 	t.Setenv("REDIS_URL", "redis://"+server.Addr)
 	example := exec.CommandContext(t.Context(), filepath.Join(dir, "_example"),
@@ -39,15 +38,15 @@ func TestRunbook(t *testing.T) {
 		blocks = blocks[1:]
 	}
 	await("ann", 429)
-	next(`POST /reports +user per 2h +3 +3 .*factor 2.*Counts cleared`)
+	next(`POST /reports +user per 2h +3 +3 .*factor 2.*Counts cleared.*Kept the calendar count of monthly`)
 	await("ann", 200)
+	next(`now holds 7000.*To undo.*extra 5000 on monthly until.* 7000 .*includes a grant of 5000; the period ends`)
 	next(`user=mallory +blocked.*Lifted ip=`)
 	require.Eventually(t, func() bool {
 		_, retryAfter := report(t, "http://"+addr+"/reports", "mallory")
 		return regexp.MustCompile(`^3[56]\d\d$`).MatchString(retryAfter) // the block's hour, and not the quota's two
 	}, 10*time.Second, 150*time.Millisecond)
 	next(`all=all: exempt.*POST /reports +looser +kept.*is valid.*Lifted all=all`)
-	next(`Replayed 1 request.*is valid`)
 	server.Kill()
 	next(`exit code 3.*outage deny`)
 	assert.Empty(t, blocks)

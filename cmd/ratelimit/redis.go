@@ -1,11 +1,16 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"net/url"
+	"os"
 	"strings"
 	"time"
 
@@ -25,8 +30,9 @@ type connection struct {
 	secrets []string
 }
 
-func connect(ctx context.Context, address string, tls tlsFlags, shardingProxy bool) (*connection, error) {
-	if address = strings.TrimSpace(address); address == "" {
+func connect(ctx context.Context, address string, certs tlsFlags, shardingProxy bool) (*connection, error) {
+	address = strings.TrimSpace(address)
+	if address == "" {
 		return nil, usageError("no Redis address: give -redis or set REDIS_URL")
 	}
 	if !strings.Contains(address, "://") {
@@ -49,7 +55,8 @@ func connect(ctx context.Context, address string, tls tlsFlags, shardingProxy bo
 	case u.Query().Has("addr"):
 		mode = "cluster"
 	}
-	if c.UniversalClient, err = open(address, mode, tls); err != nil {
+	c.UniversalClient, err = open(address, mode, certs)
+	if err != nil {
 		return nil, err
 	}
 	if shardingProxy {
@@ -66,7 +73,8 @@ func connect(ctx context.Context, address string, tls tlsFlags, shardingProxy bo
 	case found == "cluster" && mode == "standalone":
 		// One node of a cluster would know only some of the counts.
 		_ = c.Close()
-		if c.UniversalClient, err = open(address, found, tls); err != nil {
+		c.UniversalClient, err = open(address, found, certs)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -77,14 +85,14 @@ func connect(ctx context.Context, address string, tls tlsFlags, shardingProxy bo
 	return c, nil
 }
 
-func open(address, mode string, tls tlsFlags) (redis.UniversalClient, error) {
+func open(address, mode string, certs tlsFlags) (redis.UniversalClient, error) {
 	switch mode {
 	case "sentinel":
 		opts, err := redis.ParseFailoverURL(address)
 		if err != nil {
 			return nil, errBadURL
 		}
-		if err := tls.apply(opts.TLSConfig); err != nil {
+		if err := certs.apply(opts.TLSConfig); err != nil {
 			return nil, err
 		}
 		opts.ContextTimeoutEnabled = true
@@ -94,7 +102,7 @@ func open(address, mode string, tls tlsFlags) (redis.UniversalClient, error) {
 		if err != nil {
 			return nil, errBadURL
 		}
-		if err := tls.apply(opts.TLSConfig); err != nil {
+		if err := certs.apply(opts.TLSConfig); err != nil {
 			return nil, err
 		}
 		opts.ContextTimeoutEnabled = true
@@ -104,14 +112,15 @@ func open(address, mode string, tls tlsFlags) (redis.UniversalClient, error) {
 	if err != nil {
 		return nil, errBadURL
 	}
-	if err := tls.apply(opts.TLSConfig); err != nil {
+	if err := certs.apply(opts.TLSConfig); err != nil {
 		return nil, err
 	}
 	opts.ContextTimeoutEnabled = true
 	if mode != "proxy" {
 		return redis.NewClient(opts), nil
 	}
-	opts.Protocol, opts.DisableIdentity = 2, true
+	opts.Protocol = 2
+	opts.DisableIdentity = true
 	client := redis.NewClient(opts)
 	client.AddHook(noHello{})
 	return client, nil
@@ -161,4 +170,45 @@ func (c *connection) failed(err error) error {
 		}
 	}
 	return failure{exitRedis, errors.New(text)}
+}
+
+// tlsFlags is what an address cannot say about TLS.
+type tlsFlags struct{ ca, cert, key, serverName string }
+
+func (f *tlsFlags) define(flags *flag.FlagSet) {
+	flags.StringVar(&f.ca, "tls-ca", "", "trust the certificates in this PEM `file`, in place of the system's")
+	flags.StringVar(&f.cert, "tls-cert", "", "the client's certificate, as a PEM `file`")
+	flags.StringVar(&f.key, "tls-key", "", "the client's private key, if it is in a `file` of its own")
+	flags.StringVar(&f.serverName, "tls-server-name", "", "the `name` in the server's certificate, if it is not the URL's host")
+}
+
+// apply adds the flags to the configuration that the URL gave, which is nil without TLS.
+func (f *tlsFlags) apply(config *tls.Config) error {
+	switch {
+	case *f == tlsFlags{}:
+		return nil
+	case config == nil:
+		return usageError("the -tls flags need an address that starts with rediss://")
+	case f.cert == "" && f.key != "":
+		return usageError("-tls-key needs -tls-cert")
+	}
+	config.ServerName = cmp.Or(f.serverName, config.ServerName)
+	if f.ca != "" {
+		pem, err := os.ReadFile(f.ca)
+		if err != nil {
+			return usageError("-tls-ca: %v", err)
+		}
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
+			return usageError("-tls-ca: the file holds no PEM certificate")
+		}
+	}
+	if f.cert != "" {
+		pair, err := tls.LoadX509KeyPair(f.cert, cmp.Or(f.key, f.cert))
+		if err != nil {
+			return usageError("-tls-cert and -tls-key: %v", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return nil
 }
