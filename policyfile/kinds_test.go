@@ -72,7 +72,7 @@ default:
   - {limit: 5, period: lifetime}
   - {rate: 5/day, statuses: 401, lockout: [1m, 1h 30m], clear_on: 2XX}
   - {rate: 10/s, burst: 20, queue: 2s}
-`))
+overrides: {key: ann, quota: monthly, extra: "5,000"}`))
 	require.NoError(t, err)
 	assert.Equal(t, ratelimit.Policy{
 		Default: []ratelimit.Quota{
@@ -81,6 +81,7 @@ default:
 			{Limit: 5, Window: 24 * time.Hour, Statuses: []string{"401"}, Lockout: []time.Duration{time.Minute, 90 * time.Minute}, ClearOn: []string{"2xx"}},
 			{Limit: 10, Window: time.Second, Burst: 20, Queue: 2 * time.Second},
 		},
+		Overrides: []ratelimit.Override{{Key: "ann", Quota: "monthly", Extra: 5000}},
 	}, got)
 }
 

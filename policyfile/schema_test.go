@@ -137,6 +137,7 @@ func TestTheSchemaAndTheReaderAgreeOnValues(t *testing.T) {
 		in(override, `"factor": @`):                              {`2 0.5 "2"`, `0 -1 true`},
 		in(override, `"block": true, "until": @`):                {`"2030-01-07"`, `2030 true`},
 		in(override, `"block": true, "note": @`):                 word,
+		`{"default": {"rate": "9/h", "label": "a"}, "overrides": {"key": "ann", "quota": "a", "extra": @}}`: {`1 "5,000"`, `0 -1 1.5 true`},
 	} {
 		for want, list := range map[bool]string{true: v.good, false: v.bad} {
 			for value := range strings.FieldsSeq(list) {

@@ -22,7 +22,8 @@ func Options(p ratelimit.Policy, keys ...string) *ratelimit.Options {
 		opts.Keys[by] = nil
 	}
 	for _, q := range Quotas(p) {
-		opts.Keys[q.By], opts.Meters[q.Meter] = nil, nil
+		opts.Keys[q.By] = nil
+		opts.Meters[q.Meter] = nil
 	}
 	for _, o := range p.Overrides {
 		opts.Keys[o.By] = nil

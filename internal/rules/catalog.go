@@ -23,7 +23,8 @@ func (s *Set) Catalog() Catalog {
 	for _, r := range s.rulesInForce() {
 		switch first := c.rules[r.id()]; {
 		case r.trialCount != "":
-			c.trials[r.id()], c.trials[r.key(r.trialCount)] = r, r
+			c.trials[r.id()] = r
+			c.trials[r.key(r.trialCount)] = r
 		case r.perRoute:
 		case first == nil:
 			c.rules[r.id()] = r
@@ -46,15 +47,17 @@ func (c Catalog) Keys() (keys []store.Key, all bool) {
 func (c Catalog) Find(key store.Key, all map[store.Key]bool) (r *Rule, route string) {
 	id := key
 	id.Owner = store.Owner{}
-	if r := c.rules[id]; r != nil && c.shared[id] {
-		return r, ""
-	} else if r != nil {
+	if r := c.rules[id]; r != nil {
+		if c.shared[id] {
+			return r, ""
+		}
 		return r, r.route
 	}
 	if r := c.trials[id]; r != nil {
 		// If the dry run has had to use its other name, this count is not its own.
 		other := key
-		if other.Name = r.trialCount; key == other || !all[other] {
+		other.Name = r.trialCount
+		if key == other || !all[other] {
 			return r, r.route
 		}
 	}

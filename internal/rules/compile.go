@@ -74,7 +74,8 @@ func compile(p policy.Policy, given *limits, env Env) (*Set, error) {
 // same quotas or none, to share its counts among handlers. Calls of AddLimit and
 // WithPolicy must not overlap.
 func (s *Set) AddLimit(name string, quotas []policy.Quota) error {
-	c, place := newCompiler(s), Place{Section: InLimit, Route: name}
+	c := newCompiler(s)
+	place := Place{Section: InLimit, Route: name}
 	if err := route.CheckName(name); err != nil {
 		return &Mistake{place, err.Error()}
 	}
@@ -87,7 +88,8 @@ func (s *Set) AddLimit(name string, quotas []policy.Quota) error {
 	}
 	rules := c.rules(quotas, place, name)
 	c.checkDecision(rules, nil)
-	if c.checkLimit(name, rules); len(c.errs) == 0 {
+	c.checkLimit(name, rules)
+	if len(c.errs) == 0 {
 		s.limits.byName.Store(name, rules)
 		maps.Copy(s.named, c.named)
 		s.linkBans()
@@ -100,7 +102,8 @@ func (c *compiler) addRoute(name string, quotas []policy.Quota) *route.Entry {
 	if len(quotas) == 0 {
 		c.fail(place, "the entry has no quotas; to lift all limits, list the route in Exempt")
 	}
-	kind, rules := route.Enforced, c.share(c.rules(quotas, place, route.Canonical(name)))
+	kind := route.Enforced
+	rules := c.share(c.rules(quotas, place, route.Canonical(name)))
 	if len(quotas) > 0 && !slices.ContainsFunc(quotas, func(q policy.Quota) bool { return !q.DryRun }) {
 		kind = route.DryRun
 	}
@@ -202,10 +205,21 @@ func (c *compiler) checkDecision(rules, others []*Rule) {
 			if r.id() != other.id() {
 				continue
 			}
-			span := map[Kind]string{Calendar: "Period " + r.Period.String(), InFlight: "InFlight"}[r.Kind]
 			c.fail(r.Place, "it has the same count (By %.200q, %s, Name %.200q) as %v; give one of them a Name of its own",
-				r.By, cmp.Or(span, "Window "+r.Window.String()), r.Name, other.Place)
+				r.By, r.span(), r.Name, other.Place)
 		}
+	}
+}
+
+// span returns the field that says how the rule's count empties.
+func (r *Rule) span() string {
+	switch r.Kind {
+	case Calendar:
+		return "Period " + r.Period.String()
+	case InFlight:
+		return "InFlight"
+	default:
+		return "Window " + r.Window.String()
 	}
 }
 

@@ -2,7 +2,6 @@ package rules
 
 import (
 	"cmp"
-	"slices"
 	"strconv"
 
 	"github.com/ratelimit/ratelimit/policy"
@@ -15,7 +14,7 @@ type Kind int
 // The kinds of quota.
 const (
 	Never    Kind = iota // it is Unlimited for everybody, and has no count
-	Sliding              // each charge leaves the count after the quota's Window
+	Sliding              // each charge leaves the count after the quota's Window, or a bucket refills over it
 	Calendar             // the count empties when the quota's Period ends
 	InFlight             // each charge leaves the count when its work ends
 )
@@ -57,7 +56,8 @@ func newRule(q policy.Quota, place Place, route string) *Rule {
 
 	r.perRoute = q.Name == "" && place.Section == InDefault
 	r.nameCount(routeCounts, allRouteCounts)
-	if r.title = cmp.Or(q.Label, q.Name); r.title == "" && !r.perRoute {
+	r.title = cmp.Or(q.Label, q.Name)
+	if r.title == "" && !r.perRoute {
 		r.title = Title(route, r.By, r.Window, r.Period)
 	}
 	return r
@@ -103,13 +103,8 @@ func (r *Rule) MaxLimit() int64 {
 
 // Counts reports whether a response with this status keeps its charge.
 func (r *Rule) Counts(status int) bool {
-	return len(r.Statuses) == 0 || listsStatus(r.Statuses, status)
+	return len(r.Statuses) == 0 || covers(r.Statuses, strconv.Itoa(status))
 }
 
 // Clears reports whether a response with this status empties the count.
-func (r *Rule) Clears(status int) bool { return listsStatus(r.ClearOn, status) }
-
-func listsStatus(list []string, status int) bool {
-	code := strconv.Itoa(status)
-	return slices.Contains(list, code) || slices.Contains(list, code[:1]+"xx")
-}
+func (r *Rule) Clears(status int) bool { return covers(r.ClearOn, strconv.Itoa(status)) }

@@ -83,7 +83,8 @@ func (s *Set) Entries(q route.Query) []*route.Entry { return s.table.Match(nil, 
 // resolve finds the rules of the entries that match. Unless one of those is
 // enforced or exempt, it also finds the rules given to Limit, or else Default's.
 func (s *Set) resolve(q route.Query, limit []*Rule) (m Match, known bool) {
-	m.Set, m.perRoute = s, q.Routed || q.Route != ""
+	m.Set = s
+	m.perRoute = q.Routed || q.Route != ""
 	var rules []*Rule
 	entries := s.table.Match(make([]*route.Entry, 0, 2), q)
 	matched := len(entries)
@@ -97,12 +98,14 @@ func (s *Set) resolve(q route.Query, limit []*Rule) (m Match, known bool) {
 			limit = s.defaults
 		}
 		m.unlisted = shorten(route.Unlisted(q.Route), route.MaxLength+1)
-		m.Route, rules = m.unlisted, join(rules, limit)
+		m.Route = m.unlisted
+		rules = join(rules, limit)
 	}
 	if len(entries) > matched {
 		m.Route = entries[matched].Route
 	} else if matched > 0 {
-		m.Route, m.Exempt = entries[0].Route, entries[matched-1].Kind == route.Exempt
+		m.Route = entries[0].Route
+		m.Exempt = entries[matched-1].Kind == route.Exempt
 	}
 	m.Rules = rules
 	return m, matched > 0 || len(limit) > 0
@@ -129,8 +132,8 @@ func (m *Match) Key(r *Rule) store.Key {
 		for _, other := range m.Rules[slices.Index(m.Rules, r)+1:] {
 			// An entry with a method can be spelled like another route that it covers,
 			// whose Default count it would then use up.
-			covers := other.perRoute && m.perRoute && other.By == r.By && strings.Contains(r.route, " ")
-			if covers && other.key("") == r.key("") || m.Key(other) == r.id() {
+			hides := other.perRoute && m.perRoute && other.By == r.By && strings.Contains(r.route, " ")
+			if hides && other.key("") == r.key("") || m.Key(other) == r.id() {
 				return r.key(r.trialCount)
 			}
 		}
