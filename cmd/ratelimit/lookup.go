@@ -71,7 +71,7 @@ func lookUp(ctx context.Context, con *console, s *service, ids []identity, which
 	l.unfiltered = counts
 	if l.quota != "" {
 		counts = filter(counts, func(c *count) bool { return slices.Contains(c.names(), l.quota) })
-		if len(counts) == 0 && !l.knowsQuota() {
+		if len(counts) == 0 && !slices.Contains(l.quotaNames(), l.quota) {
 			return nil, l.unknownQuota()
 		}
 	}
@@ -111,27 +111,28 @@ func (l *lookup) prepare(ctx context.Context) error {
 	return nil
 }
 
-// quotaNames returns the labels and names of the quotas that the selection can reach.
-func (l *lookup) quotaNames() []string {
-	var quotas []ratelimit.Quota
+// quotas returns those of -route, or without it all of the policy's.
+func (l *lookup) quotas() (quotas []ratelimit.Quota) {
 	if l.route == "" {
-		quotas = policytext.Quotas(l.set.Policy)
+		return policytext.Quotas(l.set.Policy)
 	}
 	for _, name := range l.routes {
 		for _, r := range l.match(name).Rules {
 			quotas = append(quotas, r.Quota)
 		}
 	}
+	return quotas
+}
+
+func (l *lookup) quotaNames() []string {
 	names := map[string]bool{}
-	for _, q := range quotas {
+	for _, q := range l.quotas() {
 		names[q.Label] = true
 		names[q.Name] = true
 	}
 	delete(names, "")
 	return slices.Sorted(maps.Keys(names))
 }
-
-func (l *lookup) knowsQuota() bool { return slices.Contains(l.quotaNames(), l.quota) }
 
 func (l *lookup) unknownQuota() error {
 	names := l.quotaNames()
@@ -362,14 +363,21 @@ func meant(counts []*count) []*count {
 	return own
 }
 
-// noCount explains why the flags name no count of -quota.
-func (l *lookup) noCount() error {
-	for _, q := range policytext.Quotas(l.set.Policy) {
-		by := q.WithDefaults().By
-		named := slices.ContainsFunc(l.ids, func(id identity) bool { return id.by == by })
-		if (q.Label == l.quota || q.Name == l.quota) && !named {
-			return usageError("the quota %q counts by %s; say whose count with %s", l.quota, by, strings.Join(identity{by, "VALUE"}.args(), " "))
+// checkIdentity returns an error if the flags lack the kind of identity that the selected
+// quotas count. A reset would otherwise find nothing, and seem to have worked.
+func (l *lookup) checkIdentity() error {
+	var quotas []ratelimit.Quota
+	switch {
+	case l.quota != "" && len(meant(l.counts)) == 0:
+		quotas = filter(l.quotas(), func(q ratelimit.Quota) bool { return q.Label == l.quota || q.Name == l.quota })
+	case l.route != "" && len(l.counts) == 0:
+		quotas = l.quotas()
+	}
+	for _, q := range quotas {
+		whose := identity{q.WithDefaults().By, "VALUE"}
+		if !slices.ContainsFunc(l.ids, func(id identity) bool { return id.by == whose.by }) {
+			return usageError("that quota counts by %s; say whose count with %s", whose.by, strings.Join(whose.args(), " "))
 		}
 	}
-	return usageError("the caller has no count of %q yet; it is kept for each route, so name one", l.quota)
+	return nil
 }

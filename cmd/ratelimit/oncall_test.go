@@ -148,8 +148,8 @@ func TestResetSparesWhatIsBilled(t *testing.T) {
 	assert.Contains(t, s.run(0, "reset -route api "+whose), "Counts cleared: 0.")
 	assert.Contains(t, s.run(2, "reset -quota credits "+whose), "only -to")
 	assert.Contains(t, s.run(2, "reset -quota Monthly "+whose), `"monthly"`)
-	assert.Contains(t, s.run(2, "reset -quota twice -to 1 "+whose), "add -route")
-	assert.Contains(t, s.run(2, "reset -quota monthly -to 1 -user bob"), "-key org=VALUE")
+	assert.Contains(t, s.run(2, "reset -quota twice -to 1 "+whose), `one of ["a:user:month" "b:user:month"]`)
+	assert.Contains(t, s.run(2, "reset -quota monthly -user bob"), "-key org=VALUE")
 	assert.Contains(t, s.run(2, "reset -to 1 "+whose), "name it with -quota")
 
 	// The waits count down, so they are left out.

@@ -48,6 +48,9 @@ func (c *resetCommand) run(ctx context.Context, con *console) error {
 		return usageError("-to sets one count; name it with -quota")
 	}
 	return c.withCounts(ctx, con, func(l *lookup) error {
+		if err := l.checkIdentity(); err != nil {
+			return err
+		}
 		if c.to != nil {
 			return c.set(ctx, l)
 		}
@@ -64,11 +67,8 @@ func (c *resetCommand) spares(count *count) bool {
 func (c *resetCommand) clear(ctx context.Context, l *lookup) error {
 	spared := filter(l.counts, c.spares)
 	chosen := filter(l.counts, func(count *count) bool { return !c.spares(count) })
-	switch {
-	case l.quota != "" && len(chosen) == 0 && len(spared) > 0:
+	if l.quota != "" && len(chosen) == 0 && len(spared) > 0 {
 		return usageError("%q is a lifetime count, which holds what the caller has spent; only -to changes it", l.quota)
-	case l.quota != "" && len(chosen) == 0:
-		return l.noCount()
 	}
 	if err := l.measureReadable(ctx, chosen); err != nil {
 		return err
@@ -176,7 +176,7 @@ func (l *lookup) soleCount() (*count, error) {
 	}
 	switch len(counts) {
 	case 0:
-		return nil, l.noCount()
+		return nil, usageError("%q keeps a count for each route, and the caller has none yet; say which with -route", l.quota)
 	case 1:
 		return counts[0], nil
 	}
@@ -185,7 +185,7 @@ func (l *lookup) soleCount() (*count, error) {
 		all := c.names()
 		names = append(names, all[len(all)-1])
 	}
-	return nil, usageError("-quota %q fits %d counts; add -route, or give -quota one of %q", l.quota, len(counts), names)
+	return nil, usageError("-quota %q fits %d counts; to choose, give -quota one of %q", l.quota, len(counts), names)
 }
 
 // addUndo adds the command that gives a count back the usage that it has now.
