@@ -36,9 +36,8 @@ func (*steering) DialHook(next redis.DialHook) redis.DialHook { return next }
 
 func (h *steering) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		text, repliesWithText := cmd.(interface{ SetVal(string) })
-		if !repliesWithText || cmd.Name() != "evalsha" && cmd.Name() != "eval" {
-			return next(ctx, cmd) // No such command reads the time.
+		if cmd.Name() != "evalsha" && cmd.Name() != "eval" {
+			return next(ctx, cmd)
 		}
 		args := cmd.Args()
 		source, known := h.scripts.Load(args[1])
@@ -54,7 +53,7 @@ func (h *steering) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 		steered := append([]any{"eval", source}, args[2:]...)
 		reply := redis.NewStringCmd(ctx, append(steered, now.Unix(), now.Nanosecond()/1000)...)
 		err := next(ctx, reply)
-		text.SetVal(reply.Val())
+		cmd.(interface{ SetVal(string) }).SetVal(reply.Val())
 		return err
 	}
 }
