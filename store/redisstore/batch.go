@@ -28,7 +28,6 @@ type batch struct {
 	number   uint64
 	start    time.Time
 	doubtful bool // the server has been silent for a while
-	mayDial  bool // it may need a connection that is not open yet
 
 	connected atomic.Bool // go-redis has begun to write it
 	heard     bool        // the server has answered
@@ -150,10 +149,9 @@ func (b *batch) plan() {
 			b.deadline = deadline
 		}
 	}
-	b.conns = &b.queue.singles
+	b.conns = b.queue.singles
 	if len(b.calls) > 1 {
-		b.conns = &b.queue.pipelines
-		b.queue.endpoint.findOutSoon()
+		b.conns = b.queue.pipelines
 	}
 }
 
@@ -177,7 +175,7 @@ func (b *batch) hasTimeToCheck() bool {
 // that can be given up early, so a hung server ties up no further connection for long.
 func (b *batch) check(ctx context.Context, stem string) error {
 	client := patient(b.queue.client, max(checkWithin, time.Until(b.deadline)))
-	err := process(ctx, client, b.conns == &b.queue.pipelines, newCheck(ctx, stem))
+	err := process(ctx, client, b.conns != b.queue.singles, newCheck(ctx, stem))
 	b.heard = err == nil || isReply(err)
 	if b.heard {
 		return nil
@@ -240,11 +238,7 @@ func (b *batch) process(ctx context.Context, calls []*call) {
 	if len(calls) == 1 {
 		err = client.Process(ctx, calls[0].cmd)
 	} else {
-		cmds := make([]redis.Cmder, len(calls))
-		for i, c := range calls {
-			cmds[i] = c.cmd
-		}
-		err = process(ctx, client, true, cmds...)
+		err = b.pipeline(ctx, client, calls)
 	}
 	b.heard = err == nil || isReply(err)
 	if b.connected.Load() {
@@ -254,6 +248,24 @@ func (b *batch) process(ctx context.Context, calls []*call) {
 	if err != nil {
 		b.fail(calls, err)
 	}
+}
+
+// pipeline sends several calls. If they might have been one, it finds that out on the way.
+func (b *batch) pipeline(ctx context.Context, client redis.UniversalClient, calls []*call) error {
+	cmds := make([]redis.Cmder, len(calls))
+	for i, c := range calls {
+		cmds[i] = c.cmd
+	}
+	e := b.queue.endpoint
+	if !e.probeIsDue() {
+		return process(ctx, client, true, cmds...)
+	}
+	p := e.newProbe(ctx)
+	err := process(ctx, client, true, append(cmds, p.commands()...)...)
+	if err == nil || isReply(err) {
+		e.learnFrom(p)
+	}
+	return err
 }
 
 // fail gives the error to the calls that have neither a reply nor an error, as a pipeline may leave them.

@@ -53,12 +53,27 @@ func newCheck(ctx context.Context, key string) unrepeated {
 	return unrepeated{redis.NewStringCmd(ctx, "getrange", key, 0, 0)}
 }
 
+// queueRead adds a GETRANGE of a key's first bytes to a pipeline.
+func queueRead(ctx context.Context, pipe redis.Pipeliner, key string, size int) *redis.StringCmd {
+	cmd := redis.NewStringCmd(ctx, "getrange", key, 0, size-1)
+	_ = pipe.Process(ctx, printable{cmd}) // only queues
+	return cmd
+}
+
 // process sends commands in one round trip, and returns the first error.
 func process(ctx context.Context, client redis.UniversalClient, pipelined bool, cmds ...redis.Cmder) error {
 	if !pipelined {
 		return client.Process(ctx, cmds[0])
 	}
-	pipe := client.Pipeline()
+	var pipe redis.Pipeliner
+	if plain, ok := client.(*redis.Client); ok {
+		// A Client's own pipelines have a second pool, in which there may be no connection yet.
+		conn := plain.Conn()
+		defer conn.Close()
+		pipe = conn.Pipeline()
+	} else {
+		pipe = client.Pipeline()
+	}
 	_ = pipe.BatchProcess(ctx, cmds...) // only queues
 	_, err := pipe.Exec(ctx)
 	return err

@@ -74,13 +74,6 @@ func (c *connections) idle(now time.Time) bool {
 	return c.held == 0 && (age > staleAfter || c.pool.tls && age > staleAfterTLS)
 }
 
-// usedLately reports whether a batch at this depth is likely to find a connection open.
-func (c *connections) usedLately(depth int, now time.Time) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return depth < maxBatches && now.Sub(c.answeredAt[depth]) <= staleAfter
-}
-
 // acquire notes that a batch has a connection, and reports whether that
 // has lain beneath busier ones for so long that it may be closed.
 func (c *connections) acquire() (depth int, stale bool) {

@@ -3,6 +3,7 @@ package redisstore
 import (
 	"context"
 	"crypto/rand"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -37,15 +38,16 @@ type endpoint struct {
 	layout layout
 	state  atomic.Int32
 
-	mu      sync.Mutex
-	inquiry *inquiry // the one in progress, or the last
+	mu        sync.Mutex
+	refusedAt time.Time // when a probe's replies last showed nothing
+	batchedAt time.Time // when a batch last took one along
+	inquiry   *inquiry  // nil unless one is in progress
 }
 
-// An inquiry is one attempt to find out.
+// An inquiry is a probe that callers wait for.
 type inquiry struct {
-	done  chan struct{}
-	ended time.Time // guarded by the endpoint's mutex
-	err   error
+	done chan struct{}
+	err  error // set if the server was not reached
 }
 
 func (e *endpoint) oneServer() bool { return e.state.Load() == endpointOneServer }
@@ -54,8 +56,7 @@ func (e *endpoint) foundShards()    { e.state.Store(endpointSharded) }
 
 // requireOneServer returns nil if several owners may share a script call.
 func (e *endpoint) requireOneServer(ctx context.Context) error {
-	if e.state.Load() == endpointUnknown {
-		in := e.inquire(ctx)
+	if in := e.inquire(ctx); in != nil {
 		select {
 		case <-in.done:
 		case <-ctx.Done():
@@ -64,7 +65,7 @@ func (e *endpoint) requireOneServer(ctx context.Context) error {
 		if isClosed(in.err) {
 			return explain(notApplied{hungUp{in.err}})
 		}
-		if in.err != nil && !isReply(in.err) {
+		if in.err != nil {
 			return explain(notApplied{in.err})
 		}
 	}
@@ -74,21 +75,15 @@ func (e *endpoint) requireOneServer(ctx context.Context) error {
 	return nil
 }
 
-// findOutSoon is called when knowing would have saved a script call.
-func (e *endpoint) findOutSoon() {
-	if e.state.Load() == endpointUnknown {
-		e.inquire(context.Background())
-	}
-}
-
-// inquire returns the inquiry to go by, and starts one if need be. It outlasts ctx.
+// inquire returns the inquiry to wait for, if any. It starts one if need be, which outlasts ctx.
 func (e *endpoint) inquire(ctx context.Context) *inquiry {
+	if e.state.Load() != endpointUnknown {
+		return nil
+	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if last := e.inquiry; last != nil {
-		if last.ended.IsZero() || last.err == nil || isReply(last.err) && time.Since(last.ended) < askAgainAfter {
-			return last
-		}
+	if e.inquiry != nil || time.Since(e.refusedAt) < askAgainAfter {
+		return e.inquiry
 	}
 	in := &inquiry{done: make(chan struct{})}
 	e.inquiry = in
@@ -97,51 +92,80 @@ func (e *endpoint) inquire(ctx context.Context) *inquiry {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), replyWithin)
 	go func() {
 		defer cancel()
-		err := pastClosedConnections(func() error { return e.probe(ctx, client) })
+		in.err = pastClosedConnections(func() error { return e.ask(ctx, client) })
 		e.mu.Lock()
 		defer e.mu.Unlock()
-		in.err = err
-		in.ended = time.Now()
+		e.inquiry = nil
 		close(in.done)
 	}()
 	return in
 }
 
-// probe has one script write markers under many owners, reads each back by itself, and
+func (e *endpoint) ask(ctx context.Context, client redis.UniversalClient) error {
+	p := e.newProbe(ctx)
+	if err := process(ctx, client, true, p.commands()...); err != nil && !isReply(err) {
+		return err
+	}
+	e.learnFrom(p)
+	return nil
+}
+
+// probeIsDue reports whether a batch is to take a probe along.
+func (e *endpoint) probeIsDue() bool {
+	if e.state.Load() != endpointUnknown {
+		return false
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.inquiry != nil || time.Since(e.batchedAt) < askAgainAfter {
+		return false
+	}
+	e.batchedAt = time.Now()
+	return true
+}
+
+// A probe has one script write markers under many owners, reads each back by itself, and
 // deletes them. A proxy takes the reads to other shards, which lack the markers.
-func (e *endpoint) probe(ctx context.Context, client redis.UniversalClient) error {
+type probe struct {
+	write, remove unrepeated
+	reads         []unrepeated
+}
+
+func (e *endpoint) newProbe(ctx context.Context) *probe {
+	p := &probe{}
 	keys := make([]string, markers)
 	for i := range keys {
 		var owner store.Owner
 		_, _ = rand.Read(owner[:]) // never fails
 		keys[i] = e.layout.stem(owner) + "marker"
+		p.reads = append(p.reads, newCheck(ctx, keys[i]))
 	}
-	write := newEval(ctx, evalArgs("eval", setMarkers, keys))
-	cmds := []redis.Cmder{write}
-	var reads []unrepeated
-	for _, key := range keys {
-		read := newCheck(ctx, key)
-		reads = append(reads, read)
+	p.write = newEval(ctx, evalArgs("eval", setMarkers, keys))
+	p.remove = newEval(ctx, evalArgs("eval", deleteMarkers, keys))
+	return p
+}
+
+func (p *probe) commands() []redis.Cmder {
+	cmds := []redis.Cmder{p.write}
+	for _, read := range p.reads {
 		cmds = append(cmds, read)
 	}
-	cmds = append(cmds, newEval(ctx, evalArgs("eval", deleteMarkers, keys)))
+	return append(cmds, p.remove)
+}
 
-	err := process(ctx, client, true, cmds...)
-	if isCrossSlot(err) || isRedirection(err) {
+// learnFrom takes a probe that has been answered.
+func (e *endpoint) learnFrom(p *probe) {
+	missed := func(read unrepeated) bool { return read.Err() == nil && read.Val() == "" }
+	failed := func(read unrepeated) bool { return read.Err() != nil }
+	written := p.write.Val() != ""
+	switch err := p.write.Err(); {
+	case isCrossSlot(err), isRedirection(err), written && slices.ContainsFunc(p.reads, missed):
 		e.foundShards()
-		return nil
-	}
-	if write.Val() == "" || err != nil && !isReply(err) {
-		return err
-	}
-	for _, read := range reads {
-		if read.Err() == nil && read.Val() == "" {
-			e.foundShards()
-			return nil
-		}
-	}
-	if err == nil {
+	case written && !slices.ContainsFunc(p.reads, failed):
 		e.state.CompareAndSwap(endpointUnknown, endpointOneServer)
+	default:
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		e.refusedAt = time.Now()
 	}
-	return err
 }

@@ -134,13 +134,13 @@ func (l *look) probe(ctx context.Context) (probed, error) {
 	starts := make([]*redis.StringCmd, len(buckets))
 	err := pastClosedConnections(func() error {
 		pipe := l.client.Pipeline()
-		summary = pipe.GetRange(ctx, l.layout.overridesKey(), 0, stampSize-1)
-		fleet = pipe.GetRange(ctx, l.layout.fleetKey(l.member.Fleet), 0, fleetHeaderSize-1)
+		summary = queueRead(ctx, pipe, l.layout.overridesKey(), stampSize)
+		fleet = queueRead(ctx, pipe, l.layout.fleetKey(l.member.Fleet), fleetHeaderSize)
 		if l.cursor.JournalBirth != 0 {
-			journal = pipe.GetRange(ctx, l.layout.journalKey(), 0, stampSize-1)
+			journal = queueRead(ctx, pipe, l.layout.journalKey(), stampSize)
 		}
 		for i, bucket := range buckets {
-			starts[i] = pipe.GetRange(ctx, l.layout.bucketKey(int(bucket)), 0, 1)
+			starts[i] = queueRead(ctx, pipe, l.layout.bucketKey(int(bucket)), 2)
 		}
 		_, err := pipe.Exec(ctx)
 		return err

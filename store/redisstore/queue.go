@@ -35,6 +35,9 @@ const (
 	minBatchJobs = 24
 	maxBatchJobs = 512
 
+	// A batch that has no connection this long after another came free gives its jobs back.
+	slowConnect = 10 * time.Millisecond
+
 	// replyWithin is how long a reply is waited for, whether or not its callers have gone.
 	replyWithin = 30 * time.Second
 	// A pool with no connection to spare cannot wait so long on one that may be dead.
@@ -94,8 +97,8 @@ type queue struct {
 	layout   layout
 	endpoint *endpoint
 	link     link
-	// go-redis has one pool for single commands and another for pipelines.
-	singles, pipelines connections
+	// These are the same unless the client has a pool of its own for pipelines.
+	singles, pipelines *connections
 
 	limit    int // of batches in progress
 	busy     int // what load may use of that; the rest is for finding a hung server working again
@@ -109,13 +112,18 @@ type queue struct {
 	lastSent, lastPassed uint64 // the highest numbers of a batch that has started, and of one that holds nobody up
 	lastSentAt           time.Time
 	silentSince          time.Time // when the first batch since the last reply started
+	heardAt              time.Time // of that reply
+	watching             bool      // a call of withdrawSlow is due
 }
 
 func newQueue(client redis.UniversalClient, l layout, e *endpoint) *queue {
 	pool := describePool(client)
 	q := &queue{client: client, layout: l, endpoint: e, patience: replyWithin}
-	q.singles.pool = pool
-	q.pipelines.pool = pool
+	q.singles = &connections{pool: pool}
+	q.pipelines = q.singles
+	if _, plain := client.(*redis.Client); !plain {
+		q.pipelines = &connections{pool: pool}
+	}
 	q.limit = min(cmp.Or(pool.size, maxBatches), maxBatches)
 	q.busy = q.limit - q.limit/4
 	if q.busy == q.limit {
@@ -263,8 +271,6 @@ func (q *queue) dequeue() *batch {
 	_, latency := q.link.state()
 	silence := b.start.Sub(q.silentSince)
 	b.doubtful = silence > 2*(lastGap+latency) || silence >= lastGap && len(q.inProgress) >= q.busy
-	ahead := q.ahead()
-	b.mayDial = ahead > 0 && !q.singles.usedLately(ahead, b.start) && !q.pipelines.usedLately(ahead, b.start)
 
 	q.inProgress = append(q.inProgress, b)
 	q.batchedJobs += n
@@ -282,16 +288,45 @@ func (q *queue) finish(sent *batch) *batch {
 	q.lastPassed = max(q.lastPassed, sent.number)
 	if sent.heard {
 		q.silentSince = time.Time{}
-		// Opening a connection can outlast a deadline, and an open one has just come free.
-		for _, b := range q.inProgress {
-			if b.mayDial && b.withdraw() {
-				q.lastPassed = max(q.lastPassed, b.number)
-			}
-		}
+		q.heardAt = time.Now()
+		q.watch()
 	}
 	// A short queue can wait for a later batch to end.
 	if q.ahead() >= max(q.eager(), 1) && !q.worthSending() && q.limit >= nearBatches {
 		return nil
 	}
 	return q.dequeue()
+}
+
+func (q *queue) watch() {
+	if !q.watching && q.unconnected() > 0 {
+		q.watching = true
+		time.AfterFunc(slowConnect, q.withdrawSlow)
+	}
+}
+
+// withdrawSlow keeps jobs from waiting for a new connection, which can take longer
+// than they have, while an open one is free.
+func (q *queue) withdrawSlow() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.watching = false
+	if len(q.inProgress) >= q.busy {
+		return // the jobs would find no room
+	}
+	for _, b := range q.inProgress {
+		switch {
+		case b.start.After(q.heardAt):
+			return
+		case b.connected.Load():
+			if b.number > q.lastPassed {
+				return // those behind it may only be waiting their turn in a small pool
+			}
+		case time.Since(b.start) < slowConnect:
+			q.watch()
+			return
+		case b.withdraw():
+			q.lastPassed = max(q.lastPassed, b.number)
+		}
+	}
 }

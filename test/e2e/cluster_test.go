@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -60,11 +61,18 @@ func TestCluster(t *testing.T) {
 	assert.Empty(t, s.logged())
 }
 
+// countKeys returns the keys of users' counts.
+func countKeys(server *redistest.Server) []string {
+	return slices.DeleteFunc(server.Keys(), func(key string) bool { return !strings.Contains(key, ":user") })
+}
+
 // userOn returns a caller whose counts are on a server, with one call charged.
 func (s *service) userOn(server *redistest.Server) ratelimit.Call {
 	for {
-		before, c := len(server.Keys()), s.stranger()
-		if s.allow(c); len(server.Keys()) > before {
+		before := len(countKeys(server))
+		c := s.stranger()
+		s.allow(c)
+		if len(countKeys(server)) > before {
 			return c
 		}
 	}
@@ -103,7 +111,8 @@ func (s *service) survivesFailover(c ratelimit.Call, master, replica *redistest.
 	asking := c
 	asking.Route = "asking"
 	redistest.Await(s.t, func() error {
-		if s.allow(asking); replica.Info("replication", "role") != "master" {
+		s.allow(asking)
+		if replica.Info("replication", "role") != "master" {
 			return errors.New("not promoted")
 		}
 		return nil
@@ -154,10 +163,10 @@ func TestSlotsMigrateUnderLoad(t *testing.T) {
 	call := ratelimit.Call{User: "ann"}
 	s.allow(call)
 	from, to := cluster.Masters[0], cluster.Masters[1]
-	if len(from.Keys()) == 0 {
+	if len(countKeys(from)) == 0 {
 		from, to = to, from
 	}
-	slot := from.Admin.ClusterKeySlot(t.Context(), from.Keys()[0]).Val()
+	slot := from.Admin.ClusterKeySlot(t.Context(), countKeys(from)[0]).Val()
 
 	var done atomic.Bool
 	var admitted atomic.Int64

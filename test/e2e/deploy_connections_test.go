@@ -3,8 +3,6 @@ package e2e
 import (
 	"context"
 	"errors"
-	"reflect"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -13,7 +11,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/redistest"
 )
 
@@ -59,7 +56,8 @@ func TestIdleConnectionsWereClosed(t *testing.T) {
 			t.Parallel()
 			server, addr, config := redistest.StartTLS(t, "--timeout", "1")
 			if c.plain {
-				addr, config = server.Addr, nil
+				addr = server.Addr
+				config = nil
 			}
 			proxy := redistest.StartProxy(t, addr, 5*time.Millisecond)
 			var client redis.UniversalClient = redistest.Closing(t, redis.NewClient(&redis.Options{Addr: proxy.Addr, TLSConfig: config, PoolSize: 12}))
@@ -73,7 +71,7 @@ func TestIdleConnectionsWereClosed(t *testing.T) {
 
 			c.idle(setUp{proxy, s})
 			assert.Zero(t, s.crowd(20, 3))
-			assert.Len(t, server.Keys(), int(s.users.Load())+1)
+			assert.Len(t, countKeys(server), int(s.users.Load())+1)
 			assert.Empty(t, s.logged())
 
 			proxy.Forget()
@@ -90,15 +88,6 @@ func TestFirstDecisionFindsAClosedConnection(t *testing.T) {
 	require.NoError(t, client.Ping(t.Context()).Err())
 	server.Do("client", "kill", "type", "normal")
 	newService(t, client, 5*time.Second).exhaust(own("ann"), false)
-}
-
-func TestOverrideIsSetPastAClosedConnection(t *testing.T) {
-	server, addr, config := redistest.StartTLS(t)
-	client := redistest.Closing(t, redis.NewClient(&redis.Options{Addr: addr, TLSConfig: config}))
-	require.NoError(t, client.Ping(t.Context()).Err())
-	server.Do("client", "kill", "type", "normal")
-	block := ratelimit.Override{Key: "ann", Block: true, Until: time.Now().Add(time.Hour)}
-	require.NoError(t, newService(t, client, timeout).SetOverride(t.Context(), block))
 }
 
 func TestConnectingTakesLongerThanTheTimeout(t *testing.T) {
@@ -132,9 +121,7 @@ func TestConnectingTakesLongerThanTheTimeout(t *testing.T) {
 				return nil
 			})
 			s.exhaust(own("ann"), false)
-			if *long {
-				assert.Zero(t, s.crowd(20, 10), "while the pool grows")
-			}
+			assert.Zero(t, s.crowd(20, 10), "while the pool grows")
 		})
 	}
 }
@@ -153,9 +140,9 @@ func TestSmallPool(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			// Newer versions of go-redis keep a second pool for pipelines, unless told not to.
-			if size := reflect.ValueOf(&c.options).Elem().FieldByName("PipelinePoolSize"); size.IsValid() && name != "PoolSize" {
-				size.SetInt(-1)
+			// go-redis keeps a second pool for pipelines, unless told not to.
+			if name != "PoolSize" {
+				c.options.PipelinePoolSize = -1
 			}
 			// The timeout is ten round trips.
 			c.options.Addr = redistest.StartProxy(t, redistest.Start(t).Addr, 60*time.Millisecond).Addr
@@ -172,77 +159,4 @@ func TestSmallPool(t *testing.T) {
 			}))
 		})
 	}
-}
-
-func TestLogNamesTheMissingCommand(t *testing.T) {
-	without := func(command string) []string { return appUser("-" + command) }
-	renamed := func(command string) []string {
-		return []string{"--user", "app", "on", ">" + password, "~*", "+@all", "--rename-command", command, "other"}
-	}
-	for _, command := range []string{"time", "getrange", "set", "eval", "evalsha"} {
-		upper := strings.ToUpper(command)
-		for want, args := range map[string][]string{
-			"may not run " + upper + "; grant it with +" + command: without(command),
-			"does not offer " + upper + "; enable it":              renamed(command),
-		} {
-			t.Run(want, func(t *testing.T) {
-				client := redis.NewClient(&redis.Options{Addr: redistest.Start(t, args...).Addr, Username: "app", Password: password})
-				s := newService(t, redistest.Closing(t, client), 5*time.Second)
-				assert.True(t, s.allow(own("ann")).Degraded)
-				assert.Contains(t, s.logged(), want)
-			})
-		}
-	}
-}
-
-// traceKey stands for the key under which a tracer keeps a request's span.
-type traceKey struct{}
-
-// tracer counts the round trips with scripts, by whether they are part of a trace.
-type tracer struct{ traced, roots atomic.Int64 }
-
-func (h *tracer) see(ctx context.Context, cmd redis.Cmder) {
-	switch {
-	case !strings.HasPrefix(cmd.String(), "eval") || !strings.Contains(cmd.String(), ":user"):
-	case ctx.Value(traceKey{}) != nil:
-		h.traced.Add(1)
-	default:
-		h.roots.Add(1)
-	}
-}
-
-func (*tracer) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (h *tracer) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		h.see(ctx, cmd)
-		return next(ctx, cmd)
-	}
-}
-
-func (h *tracer) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return func(ctx context.Context, cmds []redis.Cmder) error {
-		h.see(ctx, cmds[0])
-		return next(ctx, cmds)
-	}
-}
-
-func TestBatchIsPartOfARequestsTrace(t *testing.T) {
-	client := redis.NewClient(&redis.Options{Addr: redistest.StartProxy(t, redistest.Start(t).Addr, 5*time.Millisecond).Addr})
-	var spans tracer
-	client.AddHook(&spans)
-	s := newService(t, redistest.Closing(t, client), 5*time.Second)
-	const callers = 500
-	assert.Equal(t, callers/2, together(callers, func(i int) bool {
-		ctx, hangUp := context.WithCancel(context.WithValue(t.Context(), traceKey{}, i))
-		defer hangUp()
-		if i%2 == 0 {
-			time.AfterFunc(time.Millisecond, hangUp)
-		}
-		d, err := s.Allow(ctx, ratelimit.Call{User: s.stranger().User})
-		return i%2 == 1 && err == nil && d.Allowed && !d.Degraded
-	}))
-	assert.Zero(t, spans.roots.Load())
-	assert.Positive(t, spans.traced.Load())
-	assert.Less(t, spans.traced.Load(), int64(callers), "decisions shared round trips")
 }

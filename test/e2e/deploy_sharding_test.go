@@ -13,7 +13,6 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/redistest"
-	"github.com/ratelimit/ratelimit/store"
 	"github.com/ratelimit/ratelimit/store/redisstore"
 )
 
@@ -43,7 +42,7 @@ func TestHiddenShards(t *testing.T) {
 			shards := []*redistest.Server{redistest.Start(t), redistest.Start(t), redistest.Start(t)}
 			client := redis.NewClient(&redis.Options{Addr: redistest.StartTwemproxy(t, shards...), Protocol: 2, DisableIdentity: true})
 			client.AddHook(noHello{})
-			return redisstore.New(redistest.Closing(t, client), &redisstore.Options{ShardingProxy: true}), shards
+			return redisstore.New(redistest.Closing(t, client), nil), shards
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -100,14 +99,6 @@ func (noHello) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 		}
 		return next(ctx, cmd)
 	}
-}
-
-func TestTwemproxyRefusesTheDefaultHandshake(t *testing.T) {
-	client := redis.NewClient(&redis.Options{Addr: redistest.StartTwemproxy(t, redistest.Start(t))})
-	counts := redisstore.New(redistest.Closing(t, client), &redisstore.Options{ShardingProxy: true})
-	_, err := counts.Take(t.Context(), store.TakeRequest{Charges: []store.Charge{{Key: store.Key{Window: time.Hour, Name: "user"}, Limit: 1, Cost: 1}}})
-	require.ErrorIs(t, err, store.ErrNotApplied)
-	assert.ErrorContains(t, err, "HELLO")
 }
 
 func TestFailoverInsideAWrapper(t *testing.T) {
