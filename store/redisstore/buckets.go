@@ -81,8 +81,8 @@ func (b bucketRecords) encode() (bytes []byte, latest int64) {
 // page returns the overrides that can be read, given the same instant on both clocks.
 // Of two with one key the later holds.
 func (b bucketRecords) page(redisNow int64, now time.Time) *store.Page {
-	var list []store.Override
-	seen := map[store.OverrideKey]bool{}
+	list := make([]store.Override, 0, len(b))
+	seen := make(map[store.OverrideKey]bool, len(b))
 	for _, r := range slices.Backward(b) {
 		r.id = strings.Clone(r.id) // or one page could keep the whole reply in memory
 		r.text = strings.Clone(r.text)
@@ -98,7 +98,7 @@ func (b bucketRecords) page(redisNow int64, now time.Time) *store.Page {
 		}
 		list = append(list, o)
 	}
-	if list == nil {
+	if len(list) == 0 {
 		return nil
 	}
 	return &store.Page{Overrides: list}
@@ -117,16 +117,18 @@ func (b bucketRecords) has(key store.OverrideKey) bool {
 	return slices.ContainsFunc(b, func(r overrideRecord) bool { return r.coveredBy(key) })
 }
 
-// without returns the bucket less what the key covers.
+// without returns the bucket less what the key covers. It uses b's memory.
 func (b bucketRecords) without(key store.OverrideKey) bucketRecords {
-	rest := slices.DeleteFunc(slices.Clone(b), func(r overrideRecord) bool { return r.coveredBy(key) })
-	return rest.arranged(key.ID)
+	b = slices.DeleteFunc(b, func(r overrideRecord) bool { return r.coveredBy(key) })
+	b.arrange(key.ID)
+	return b
 }
 
-// with returns the bucket with an override in place of any that has its key.
+// with returns the bucket with an override in place of any that has its key. It uses b's memory.
 func (b bucketRecords) with(o store.Override, ends int64) bucketRecords {
-	added := overrideRecord{ends: ends, id: o.ID, text: overridetext.Encode(o.Override)}
-	return append(b.without(o.Place()), added).arranged(o.ID)
+	b = append(b.without(o.Place()), overrideRecord{ends: ends, id: o.ID, text: overridetext.Encode(o.Override)})
+	b.arrange(o.ID)
+	return b
 }
 
 // The ranks of an identity's records, in the order in which they are stored.
@@ -147,20 +149,22 @@ func (r overrideRecord) rank() int {
 	return rankGeneral
 }
 
-// arranged returns the bucket with an identity's records ordered and marked as the top of this file says.
-func (b bucketRecords) arranged(id string) bucketRecords {
-	var others, own bucketRecords
-	for _, r := range b {
+// arrange orders and marks an identity's records as the top of this file says.
+func (b bucketRecords) arrange(id string) {
+	var places []int
+	var own bucketRecords
+	for i, r := range b {
 		if r.identity() == id {
 			r.id = sideMark + id
+			places = append(places, i)
 			own = append(own, r)
-		} else {
-			others = append(others, r)
 		}
 	}
 	slices.SortStableFunc(own, func(a, b overrideRecord) int { return cmp.Compare(a.rank(), b.rank()) })
 	if last := len(own) - 1; last >= 0 && own[last].rank() != rankHidden {
 		own[last].id = id
 	}
-	return append(others, own...)
+	for i, place := range places {
+		b[place] = own[i]
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -27,7 +28,8 @@ const (
 )
 
 const (
-	allBuckets = -1
+	allBuckets      = -1
+	bucketsRestored = 16 // in one swap
 
 	journalEntrySize = 14
 	// Events that stand in a journal entry in place of a bucket.
@@ -78,44 +80,60 @@ func (s *Store) editBucket(ctx context.Context, key store.OverrideKey, edit func
 		if err != nil {
 			return "", err
 		}
+		before := len(read.buckets[bucket])
 		records, ends := edit(read.buckets[bucket], read.now)
-		growth := len(records) - len(read.buckets[bucket])
+		growth := len(records) - before
 		bytes, latest := records.encode()
 		return s.runOverrides(ctx, bucket, "swap", read.version, hashKey(key), growth, ends, store.MaxOverrides, bucket, bytes, latest)
 	})
 }
 
-// RestoreOverrides implements [store.Overrides].
+// RestoreOverrides implements [store.Overrides]. It takes the buckets a few at a time and
+// in random order. So a call that runs out of time has still made progress, and instances
+// that notice a loss together share the work.
 func (s *Store) RestoreOverrides(ctx context.Context, known store.View, lost []store.Override) error {
-	var wanted []byte
-	for _, o := range lost {
-		wanted = append(wanted, byte(bucketOf(o.ID)))
+	byBucket := map[byte][]*store.Override{}
+	for i := range lost {
+		bucket := byte(bucketOf(lost[i].ID))
+		byBucket[bucket] = append(byBucket[bucket], &lost[i])
 	}
-	slices.Sort(wanted)
-	wanted = slices.Compact(wanted)
-	return s.untilSwapped(ctx, func() (string, error) {
-		read, err := s.readBuckets(ctx, allBuckets, decodeCursor(known.Cursor), wanted)
+	buckets := slices.Collect(maps.Keys(byBucket))
+	rand.Shuffle(len(buckets), func(i, j int) { buckets[i], buckets[j] = buckets[j], buckets[i] })
+	for some := range slices.Chunk(buckets, bucketsRestored) {
+		err := s.untilSwapped(ctx, func() (string, error) {
+			read, err := s.readBuckets(ctx, allBuckets, decodeCursor(known.Cursor), some)
+			if err != nil {
+				return "", err
+			}
+			return s.restoreBuckets(ctx, read, byBucket)
+		})
 		if err != nil {
-			return "", err
+			return err
 		}
-		restored := map[int]bool{}
-		for _, o := range lost {
-			bucket := bucketOf(o.ID)
-			if read.hasLost(&o) && !read.buckets[bucket].has(o.Place()) {
-				read.buckets[bucket] = read.buckets[bucket].with(o, o.Stamp)
-				restored[bucket] = true
+	}
+	return nil
+}
+
+// restoreBuckets swaps in those of the buckets just read that still lack something.
+func (s *Store) restoreBuckets(ctx context.Context, read *overridesRead, lost map[byte][]*store.Override) (string, error) {
+	var swaps []any
+	for bucket, records := range read.buckets {
+		before := len(records)
+		for _, o := range lost[byte(bucket)] {
+			if !records.has(o.Place()) && read.hasLost(o) {
+				records = records.with(*o, o.Stamp)
 			}
 		}
-		if len(restored) == 0 {
-			return "", nil
+		if len(records) > before {
+			bytes, latest := records.encode()
+			swaps = append(swaps, bucket, bytes, latest)
 		}
-		args := []any{read.version, 0, "", 0, store.MaxOverrides}
-		for bucket := range restored {
-			bytes, latest := read.buckets[bucket].encode()
-			args = append(args, bucket, bytes, latest)
-		}
-		return s.runOverrides(ctx, allBuckets, "swap", args...)
-	})
+	}
+	if swaps == nil {
+		return "", nil
+	}
+	args := append([]any{read.version, 0, "", 0, store.MaxOverrides}, swaps...)
+	return s.runOverrides(ctx, allBuckets, "swap", args...)
 }
 
 // untilSwapped repeats an attempt, which returns a swap's reply, while other changes overtake it.
@@ -235,7 +253,9 @@ func editedKeys(entries string, continuous bool) map[int64]bool {
 		if trimmed || what == journalUnlisted {
 			return nil
 		}
-		edited[uint48(entries[at+8:])] = true
+		if hash := uint48(entries[at+8:]); hash != 0 {
+			edited[hash] = true
+		}
 	}
 	return edited
 }
@@ -245,7 +265,7 @@ func (r *overridesRead) hasLost(o *store.Override) bool {
 	if r.edited == nil || o.Stamp <= r.now {
 		return false
 	}
-	return !r.edited[hashKey(o.Place())] && !r.edited[hashKey(store.OverrideKey{ID: o.ID})]
+	return len(r.edited) == 0 || !r.edited[hashKey(o.Place())] && !r.edited[hashKey(store.OverrideKey{ID: o.ID})]
 }
 
 // hashKey is part of the stored format.

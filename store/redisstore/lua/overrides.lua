@@ -149,7 +149,7 @@ end
 
 -- swap replaces those of some buckets that have not changed since the known version.
 -- ARGV: that version; the hash for the journal; by how many the live overrides grow, or ""
--- to count them; the end of the one that is set, or 0; the most allowed; and for each
+-- for a restoration; the end of the one that is set, or 0; the most allowed; and for each
 -- bucket its number, its records and their latest end.
 local function swap()
   local changed = changed_buckets(changes_since(tonumber(ARGV[3])))
@@ -172,11 +172,12 @@ local function swap()
       advance(bucket, hash)
     else
       call('SET', bucket_key(bucket), BUCKET_MAGIC .. bytes, 'PX', math.max(tonumber(ARGV[i + 2]) - now, 1))
+      latest = math.max(latest, tonumber(ARGV[i + 2]))
       advance(bucket, hash)
     end
   end
-  if not growth then
-    failure = recount()
+  if not growth then -- Nobody knows how many were lost, so the next one to need room counts them.
+    count, earliest = 2 * tonumber(ARGV[7]), 0
   elseif ends > 0 then
     count = math.max(count + growth - 1, 0)
     count_one(ends)
@@ -184,7 +185,7 @@ local function swap()
     count = math.max(count + growth, 0)
   end
   save(call)
-  return failure or status
+  return status
 end
 
 -- enter_from runs enter on the last key. ARGV, from first on: the ID, the stay and the most instances.
