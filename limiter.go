@@ -156,7 +156,7 @@ func (l *Limiter) prepare(ctx context.Context, c *caller, o *outcome) {
 		return
 	}
 	o.meters = c.meters(&m)
-	if c.query.Request != nil {
+	if c.chargeOnce {
 		l.skipCharged(ctx, o)
 	}
 	c.arm(o.charges)

@@ -98,19 +98,31 @@ func (l *Limiter) Check(w http.ResponseWriter, r *http.Request, c Call) (Decisio
 	return o.Decision, goOn
 }
 
-// checkRPC is Check for an adapter that words its own answers.
+// checkRPC is Check for an adapter that words its own answers. Like Handler, it
+// charges a call once however often it is installed.
 func (l *Limiter) checkRPC(rpc *adapt.RPC, r *http.Request, c Call) (Decision, bool) {
 	if rpc.Err != nil {
 		m, _ := l.rules.Load().ForCall(c.Route, c.AllRoutes)
 		return Decision{}, m.Exempt
 	}
+	ctx := r.Context()
+	enclosing := visitOf(ctx)
 	who := l.newCaller(c, r)
+	who.chargeOnce = true
 	var o outcome
-	l.prepare(r.Context(), &who, &o)
-	l.decide(r.Context(), &who, &o)
+	l.prepare(ctx, &who, &o)
+	if enclosing != nil && !o.limited && o.err == nil {
+		return Decision{}, true
+	}
+	l.decide(ctx, &who, &o)
 	if o.err != nil {
 		rpc.Err = o.err
-		l.logFailure(r.Context(), requestFailed, o.err)
+		l.logFailure(ctx, requestFailed, o.err)
+	}
+	if o.Allowed {
+		v := &visit{Context: ctx, enclosing: enclosing, handlerOf: l, charges: o.charges, meters: o.meters}
+		rpc.Context = v
+		rpc.End = func() { v.ended.Store(true) }
 	}
 	return o.Decision, o.Allowed
 }
@@ -133,6 +145,7 @@ func (l *Limiter) prepareRequest(c *caller, o *outcome) (limited bool) {
 	if o.err != nil {
 		return true
 	}
+	c.chargeOnce = true
 	c.query = route.Query{Route: c.Route, Request: c.request, Routed: l.opts.Route != nil}
 	l.prepare(ctx, c, o)
 	return o.limited || o.err != nil

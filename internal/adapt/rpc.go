@@ -16,6 +16,11 @@ type RPC struct {
 	// Err is why the call could not be decided. If the adapter has set it, because it
 	// cannot tell who is calling, Check only reports whether the route is exempt.
 	Err error
+
+	// Context is the one to run an admitted call in, and End is to be called after that.
+	// They stay nil if the call may go on without a decision.
+	Context context.Context
+	End     func()
 }
 
 type rpcKey struct{}

@@ -73,17 +73,18 @@ func serve(ctx context.Context, l *ratelimit.Limiter, call CallFunc, method stri
 	rpc := &adapt.RPC{Err: err}
 	d, goOn := l.Check(rpc, request(ctx, method), c)
 	switch {
-	case goOn && err != nil: // The method is exempt, so it does not matter who is calling.
+	case goOn && rpc.Context == nil: // The method is exempt, or the call is charged already.
 		return handler(ctx)
 	case rpc.Err != nil:
 		return failure(ctx, rpc.Err)
 	case !goOn:
 		return refusal(ctx, d)
 	}
+	defer rpc.End()
 
 	var ran bool
 	var handlerErr error
-	err = l.Run(ctx, d, func(ctx context.Context) error {
+	err = l.Run(rpc.Context, d, func(ctx context.Context) error {
 		ran = true
 		handlerErr = handler(ctx)
 		if handlerErr != nil {

@@ -182,8 +182,8 @@ func TestStreamHoldsItsSlot(t *testing.T) {
 
 type brokenStore struct{ store.Store }
 
-func (brokenStore) Take(context.Context, store.TakeRequest) (store.TakeResult, error) {
-	return store.TakeResult{}, errors.New("secret")
+func (brokenStore) Take(context.Context, store.Mode, []store.Charge) ([]store.Answer, error) {
+	return nil, errors.New("secret")
 }
 
 func TestFailuresHideTheirText(t *testing.T) {

@@ -30,6 +30,8 @@ import (
 	"github.com/ratelimit/ratelimit/router/grpclimit"
 )
 
+func init() { gin.SetMode(gin.ReleaseMode) }
+
 // client calls an operation of the app as a user, and returns the HTTP status, or 0 if there is no answer.
 type client func(ctx context.Context, user, operation, arg string) int
 
@@ -75,7 +77,6 @@ var servers = map[string]func(*testing.T, *app) client{
 		return serveHTTP(t, a, router)
 	},
 	"gin": func(t *testing.T, a *app) client {
-		gin.SetMode(gin.ReleaseMode)
 		router := gin.New()
 		l := a.limiter(t, httpRoute, ratelimit.Options{Route: ginlimit.Route, User: ginlimit.Value("user")})
 		group := router.Group("/app", func(c *gin.Context) { c.Set("user", c.GetHeader("User")) })
