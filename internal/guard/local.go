@@ -100,6 +100,10 @@ func (v *view) at(t time.Duration) (u use) {
 		u.local = max(0, u.local-v.refill(t-v.backlog.refilled, v.parts))
 	}
 	u.stored = max(0, u.stored)
+	// What may not have reached the store still uses up this instance's share.
+	assumed := min(u.stored, v.last.assumed)
+	u.stored -= assumed
+	u.local += assumed
 	u.storedInProgress = min(u.stored, max(0, u.storedInProgress))
 	u.localInProgress = min(u.local, u.localInProgress)
 	return u

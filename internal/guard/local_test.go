@@ -53,6 +53,14 @@ func TestAFleetSharesWhatWasLeft(t *testing.T) {
 	}
 }
 
+func TestLostRepliesUseUpAShareToo(t *testing.T) {
+	run(t, func(in instance) {
+		in = in.another(4)
+		in.servers.fail('a', swallowing)
+		assert.Equal(in, 2, in.admitted(monthly('a', 8), 8))
+	})
+}
+
 func TestACallerWhoReachesOneInstanceGetsAllThatIsLeft(t *testing.T) {
 	cases := []struct {
 		name               string

@@ -21,10 +21,12 @@ const (
 // from when the answer was heard, so that nothing is taken to expire too early.
 type seen struct {
 	used, inProgress, capacity int64
-	heard                      time.Duration
-	grows                      time.Duration // when the room in the count first grows, or 0
-	ends                       time.Duration // when all of used has expired
-	forgetAt                   time.Duration
+	// assumed is the part of used that was admitted here, and whose reply was lost.
+	assumed  int64
+	heard    time.Duration
+	grows    time.Duration // when the room in the count first grows, or 0
+	ends     time.Duration // when all of used has expired
+	forgetAt time.Duration
 
 	// A charge of cost units was refused, and fits at fitsAt. That is 0 if none was.
 	cost   int64
@@ -85,6 +87,7 @@ func (s *seen) record(t *terms, r *reply, isNew bool, asks uint64) (accepted boo
 	s.extend(r.Total, r.delta, together)
 
 	s.used, s.inProgress = r.Used, r.InProgress
+	s.assumed = 0
 	s.epoch, s.periodEnd = r.Epoch, r.End
 	s.capacity = t.Capacity()
 	s.heard, s.asks = r.heard, asks
@@ -167,6 +170,7 @@ func (s *seen) assume(t *terms, delta int64, now, end time.Duration) {
 		s.grows = 0
 		s.heard = now
 	}
+	s.assumed = min(used, s.assumed+max(delta, 0))
 	s.own += used - s.used
 	s.used = used
 	s.inProgress = min(used, max(0, s.inProgress+min(delta, 0)))

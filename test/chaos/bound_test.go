@@ -60,8 +60,13 @@ func (h *history) checkBound(quota int) error {
 		return h.checkExpiringShares(quota)
 	}
 	var seen, local [instances]int64
+	var previous [instances]*event
 	for _, e := range h.events {
 		i, change := e.instance, e.change[quota]
+		if h.mayHaveHeard(previous[i], e) {
+			seen[i], local[i] = 0, 0
+		}
+		previous[i] = e
 		switch {
 		case e.corrects != nil && e.corrects.degraded:
 			local[i] += min(0, change)
@@ -70,7 +75,8 @@ func (h *history) checkBound(quota int) error {
 		case !e.degraded:
 			seen[i], local[i] = e.used[quota], 0
 		case e.allowed:
-			if local[i] += change; local[i] > share(q.Limit, seen[i], change) {
+			local[i] += change
+			if local[i] > share(q.Limit, seen[i], change) {
 				return fmt.Errorf("quota %d: %d admitted locally after seeing %d of %d, at %v", quota, local[i], seen[i], q.Limit, e)
 			}
 		}
@@ -84,6 +90,9 @@ func (h *history) checkExpiringShares(quota int) error {
 		if e.corrects == nil && !e.degraded {
 			outage[e.instance] = nil
 			continue
+		}
+		if n := len(outage[e.instance]); n > 0 && h.mayHaveHeard(outage[e.instance][n-1], e) {
+			outage[e.instance] = nil
 		}
 		outage[e.instance] = append(outage[e.instance], e)
 		peak := h.peak(quota, func(admission *event) bool { return slices.Contains(outage[e.instance], admission) })

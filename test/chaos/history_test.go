@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/store"
 )
 
 const (
@@ -31,6 +32,8 @@ type event struct {
 
 	allowed, banned bool
 	used            units
+	// owner is whose counts the store was asked about, or nil.
+	owner *store.Owner
 	// remembered says that the instance decided without asking the store.
 	remembered bool
 	// degraded says that the store did not answer.
@@ -56,6 +59,8 @@ type history struct {
 
 	mu     sync.Mutex
 	events []*event
+	// heard has the times at which each instance had a late reply, or one to a change.
+	heard [instances][]time.Duration
 	// A failover may have lost what the store did between these times.
 	lossFrom, lossTo time.Duration
 }
@@ -73,6 +78,15 @@ func (h *history) String() string {
 		fmt.Fprint(&b, "\n", e)
 	}
 	return b.String()
+}
+
+// mayHaveHeard reports whether an instance may have had news of the counts between one of its
+// events and the next. It then has a new share, of a usage that the history does not show.
+func (h *history) mayHaveHeard(previous, e *event) bool {
+	const noting = 50 * time.Millisecond // from a reply until the instance has acted on it
+	return previous != nil && slices.ContainsFunc(h.heard[e.instance], func(at time.Duration) bool {
+		return at+noting >= previous.start && at <= e.end
+	})
 }
 
 // mayBeLost reports whether a failover may have undone the event.

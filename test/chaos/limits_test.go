@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/store"
 )
 
 const (
@@ -80,13 +81,18 @@ func tallyOf(histories []*history) (sum tally) {
 func TestLimitsHold(t *testing.T) {
 	s := startSite(t)
 	var limiters []*ratelimit.Limiter
-	for _, p := range s.proxies {
-		limiters = append(limiters, newLimiter(t, witness{s.connect(p)}))
+	var witnesses [instances]*witness
+	for i, p := range s.proxies {
+		witnesses[i] = &witness{Store: s.connect(p), answered: map[store.Owner][]time.Duration{}}
+		limiters = append(limiters, newLimiter(t, witnesses[i]))
 	}
 	var all, last tally
 	for _, f := range append(s.shuffled(keepingData), failover, calm) {
 		histories := s.record(limiters, f)
 		for _, h := range histories {
+			for i, w := range witnesses {
+				h.heard[i] = w.heardOf(h)
+			}
 			require.NoError(t, h.check(), "seed %d, %s\n%v", *seed, f.name, h)
 		}
 		last = tallyOf(histories)

@@ -2,10 +2,12 @@ package chaos
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"math/rand/v2"
 	"net/http"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -32,17 +34,65 @@ var began = time.Now()
 
 func now() time.Duration { return time.Since(began) }
 
-// witness is a store that notes which decisions have asked it. It changes no answer.
-type witness struct{ store.Store }
+// witness is one instance's store. It notes which decisions have asked it, and when it has
+// answered anything else. It changes no answer.
+type witness struct {
+	store.Store
+	mu       sync.Mutex
+	answered map[store.Owner][]time.Duration
+}
 
 // eventKey is the context key of a decision's *event.
 type eventKey struct{}
 
-func (w witness) Take(ctx context.Context, mode store.Mode, charges []store.Charge) ([]store.Answer, error) {
+func (w *witness) Take(ctx context.Context, mode store.Mode, charges []store.Charge) ([]store.Answer, error) {
 	if e, ok := ctx.Value(eventKey{}).(*event); ok {
 		e.remembered = false
+		e.owner = &charges[0].Key.Owner
 	}
-	return w.Store.Take(ctx, mode, charges)
+	answers, err := w.Store.Take(ctx, mode, charges)
+	return answers, w.watch(charges[0].Key.Owner, err)
+}
+
+func (w *witness) Adjust(ctx context.Context, changes []store.Change) ([]store.Answer, error) {
+	answers, err := w.Store.Adjust(ctx, changes)
+	if err == nil {
+		w.heard(changes[0].Key.Owner)
+	}
+	return answers, w.watch(changes[0].Key.Owner, err)
+}
+
+// watch returns an error that notes a late reply.
+func (w *witness) watch(owner store.Owner, err error) error {
+	late, ok := errors.AsType[*store.Late](err)
+	if !ok {
+		return err
+	}
+	return &store.Late{Wait: func() ([]store.Answer, error) {
+		answers, err := late.Wait()
+		if err == nil {
+			w.heard(owner)
+		}
+		return answers, err
+	}}
+}
+
+func (w *witness) heard(owner store.Owner) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.answered[owner] = append(w.answered[owner], now())
+}
+
+// heardOf returns when the store has answered something about a user, other than a decision in time.
+func (w *witness) heardOf(h *history) []time.Duration {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, e := range h.events {
+		if e.owner != nil {
+			return slices.Clone(w.answered[*e.owner])
+		}
+	}
+	return nil
 }
 
 // anchor starts periods just before the run, so that none ends during it.
