@@ -192,6 +192,8 @@ func (l *Log) split(text string) (entry, error) {
 		return l.format.split(text)
 	case strings.HasPrefix(text, "{"):
 		return l.json.split(text)
+	case text == "[" || strings.HasPrefix(text, "[{"):
+		return entry{}, errJSONArray
 	}
 	return splitCommon(text)
 }

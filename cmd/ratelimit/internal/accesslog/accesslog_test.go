@@ -100,6 +100,7 @@ func TestUnreadableLines(t *testing.T) {
 		"a.log:" + plain:     "not in Common or Combined",
 		`{"ts":1,"a":"b}`:    "not a whole JSON object",
 		`{"ts":20260301120000,"ClientHost":"::1","path":"/"}`: "the time",
+		`[{"ts":1}]`: "a JSON array",
 		`{"ts":1}{}`: "not a whole JSON object",
 		`{"ts":1}`:   "-ip-field",
 		`{"ts":1,"logger":"http.log.error.log0"}`:                        "another of Caddy's logs",

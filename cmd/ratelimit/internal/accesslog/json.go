@@ -17,7 +17,10 @@ type Fields struct {
 	Forwarded string
 }
 
-var errNotAccess = errors.New("the line is from another of Caddy's logs than the access log")
+var (
+	errNotAccess = errors.New("the line is from another of Caddy's logs than the access log")
+	errJSONArray = errors.New("the text is a JSON array; give one object a line, as jq -c '.[]' does")
+)
 
 // jsonParser splits JSON lines.
 type jsonParser struct {

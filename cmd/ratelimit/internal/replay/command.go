@@ -215,5 +215,5 @@ func (c *command) replay(ctx context.Context, r *run) error {
 	case r.requests == 0:
 		return fmt.Errorf("there is nothing to replay: %s is empty", names[0])
 	}
-	return nil
+	return r.finish()
 }

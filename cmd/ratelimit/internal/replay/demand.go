@@ -4,16 +4,21 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"maps"
+	"math"
 	"math/bits"
 	"slices"
 	"time"
 
+	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/rules"
 )
 
 // exactCharges is how many instants of one window are kept apart. Past it, as in
 // the stores, the requests of one thousandth of the window share an entry.
 const exactCharges = 1000
+
+// farOff is later than any log, and leaves room to add to it.
+const farOff = 1 << 62
 
 // demand measures what callers ask of one quota in any one window or period,
 // whether they get it or not. Times are Unix milliseconds, and never step back.
@@ -30,6 +35,12 @@ type window struct {
 	charges []charge // oldest first
 	units   int64
 	peak    int64 // the most that units has been
+	ends    int64 // when units will be 0
+
+	// A bucket has no charges. At the time drained it lacked debt, in units times the
+	// milliseconds of its Window, so that refills are whole numbers.
+	debt    float64
+	drained int64
 }
 
 type charge struct{ ends, units int64 }
@@ -38,7 +49,7 @@ func newDemand() *demand {
 	return &demand{peaks: peaks{sample: map[uint64]int64{}}, live: map[caller]*window{}}
 }
 
-// add counts one request under a sliding or calendar rule.
+// add counts one request under a rule that is not in flight.
 func (d *demand) add(c caller, rule *rules.Rule, now int64) {
 	w := d.live[c]
 	if w == nil {
@@ -46,11 +57,38 @@ func (d *demand) add(c caller, rule *rules.Rule, now int64) {
 		w = &window{digest: digest(c)}
 		d.live[c] = w
 	}
+	if rule.Burst > 0 {
+		w.drain(rule, now)
+	} else {
+		w.add(rule, now, d.end(rule, now))
+	}
+	if w.units > w.peak {
+		w.peak = w.units
+		d.peaks.add(c, w.digest, w.peak)
+	}
+}
+
+// clear empties a caller's window. Its peak stays.
+func (d *demand) clear(c caller) { delete(d.live, c) }
+
+// drain takes a request from a bucket that is never short. The units that it then
+// lacks are the least burst that would have refused nothing.
+func (w *window) drain(rule *rules.Rule, now int64) {
+	length := float64(rule.Window.Milliseconds())
+	refill := float64(now-w.drained) * float64(rule.Limit)
+	w.debt = max(0, w.debt-refill) + float64(rule.Cost)*length
+	w.drained = now
+	w.units = int64(min(math.Ceil(w.debt/length), farOff))
+	w.ends = now + int64(min(math.Ceil(w.debt/float64(rule.Limit)), farOff))
+}
+
+// add counts a request until ends.
+func (w *window) add(rule *rules.Rule, now, ends int64) {
+	w.ends = ends
 	for len(w.charges) > 0 && w.charges[0].ends <= now {
 		w.units -= w.charges[0].units
 		w.charges = w.charges[1:]
 	}
-	ends := d.end(rule, now)
 	step := int64(1)
 	if len(w.charges) >= exactCharges {
 		step = max(1, rule.Window.Milliseconds()/exactCharges)
@@ -61,16 +99,15 @@ func (d *demand) add(c caller, rule *rules.Rule, now int64) {
 		w.charges = append(w.charges, charge{ends, rule.Cost})
 	}
 	w.units += rule.Cost
-	if w.units > w.peak {
-		w.peak = w.units
-		d.peaks.add(c, w.digest, w.peak)
-	}
 }
 
 // end returns when a request made now stops counting.
 func (d *demand) end(rule *rules.Rule, now int64) int64 {
 	if rule.Kind == rules.Sliding {
 		return now + rule.Window.Milliseconds()
+	}
+	if rule.Period == ratelimit.Lifetime {
+		return farOff
 	}
 	if now >= d.periodEnd {
 		_, end := rule.Charge.Key.Kind.Period(rule.Charge.Anchor, time.UnixMilli(now))
@@ -82,7 +119,7 @@ func (d *demand) end(rule *rules.Rule, now int64) int64 {
 // sweep drops the windows that have emptied, each time that their number has doubled.
 func (d *demand) sweep(now int64) {
 	if len(d.live) >= d.sweepAt {
-		maps.DeleteFunc(d.live, func(_ caller, w *window) bool { return w.charges[len(w.charges)-1].ends <= now })
+		maps.DeleteFunc(d.live, func(_ caller, w *window) bool { return w.ends <= now })
 		d.sweepAt = 2*len(d.live) + 64
 	}
 }

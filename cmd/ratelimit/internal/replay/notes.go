@@ -42,6 +42,8 @@ func (r *run) notes() []string {
 		"Plans: users get each quota's own limit, and others the plan anonymous, unless an override gives a plan.")
 	add(len(meters) > 0, "Meters (%s): each request takes its quota's cost.", list(meters))
 	add(has(func(q ratelimit.Quota) bool { return q.InFlight }), "Durations: each request ends at once, so in-flight quotas never fill.")
+	add(has(func(q ratelimit.Quota) bool { return q.Burst > 0 }), "Buckets: the peak demand is the burst that a caller needed at the quota's rate.")
+	add(has(func(q ratelimit.Quota) bool { return q.Period == ratelimit.Lifetime }), "Lifetime counts start empty, and have the quota's own limit.")
 	add(len(keys) > 0, "Keys (%s) are not in a log: their quotas count by user or address, and their overrides do not apply.", list(keys))
 	add(len(named) > 0, "Routes with plain names match no URL: %s.", list(named))
 	add(len(unmatched) > 0, "No request matched: %s.", list(unmatched))

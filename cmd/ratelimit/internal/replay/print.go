@@ -31,6 +31,9 @@ func (r *report) printText(out io.Writer) error {
 	if r.DryRunRefused > 0 {
 		fmt.Fprintf(w, "Dry runs would refuse %s more.\n", number(r.DryRunRefused))
 	}
+	if r.ServedLate > 0 {
+		fmt.Fprintf(w, "Queues served %s late, by up to %gs.\n", count(r.ServedLate, "request"), r.LongestWaitSeconds)
+	}
 	if r.Skipped > 0 {
 		fmt.Fprintf(w, "Skipped %s.\n", count(r.Skipped, "line"))
 	}
@@ -42,7 +45,12 @@ func (r *report) printText(out io.Writer) error {
 	demand := [][]string{{"ENTRY", "QUOTA", "CALLERS", "MEDIAN", "P99", "HIGHEST", "HIGHEST BY"}}
 	for _, q := range r.Quotas {
 		refused := number(q.Refused)
-		if q.Banned > 0 {
+		switch {
+		case q.Soft:
+			refused += " (overage " + number(q.Overage) + ")"
+		case q.Banned > 0 && q.locksOut:
+			refused += " (" + number(q.Banned) + " locked out)"
+		case q.Banned > 0:
 			refused += " (" + number(q.Banned) + " banned)"
 		}
 		refusals = append(refusals, []string{q.Entry, q.title(), number(q.Requests), refused, number(q.CallersRefused)})
@@ -101,12 +109,20 @@ func (q *quotaReport) title() string {
 	switch {
 	case q.InFlight:
 		title += " in flight"
+	case q.Period == ratelimit.Lifetime.String():
+		title += "/lifetime"
 	case q.Period != "":
 		title += "/calendar " + q.Period
 	default:
 		title += "/" + terminal.Duration(q.window)
 	}
+	if q.Burst > 0 {
+		title += fmt.Sprint(" burst ", q.Burst)
+	}
 	title += " by " + q.By
+	if q.Soft {
+		title += " (soft)"
+	}
 	if q.DryRun {
 		title += " (dry run)"
 	}

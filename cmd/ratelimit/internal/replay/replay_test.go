@@ -78,6 +78,20 @@ func TestKindsOfQuota(t *testing.T) {
 			quota{Limit: 2, Period: ratelimit.Daily, Zone: "Asia/Tokyo"},
 			lines("GET /", 200, 0, 1, 3*hour-1, 3*hour, 3*hour+1), 1, 0, 3,
 		},
+		"lifetime": {quota{Limit: 2, Period: ratelimit.Lifetime}, lines("GET /", 200, 0, 1, 9000*hour), 1, 0, 3},
+		"bucket":   {quota{Limit: 1, Window: 10 * time.Second, Burst: 2}, lines("GET /", 200, 0, 0, 5, 10, 100), 1, 0, 3},
+		"lock-outs grow, and end with an empty count": {
+			quota{Limit: 1, Window: 24 * time.Hour, Statuses: []string{"401"}, Lockout: []time.Duration{minute, time.Hour}},
+			lines("GET /", 401, 0, 30, 61, 200), 2, 2, 4,
+		},
+		"a right password clears": {
+			quota{Limit: 2, Window: minute, Statuses: []string{"401"}, ClearOn: []string{"2xx"}},
+			strings.ReplaceAll(lines("GET /", 401, 0)+lines("GET /", 200, 1)+lines("GET /", 401, 2, 3), "- -", "- ann"), 0, 0, 2,
+		},
+		"but not an address": {
+			quota{Limit: 2, Window: minute, Statuses: []string{"401"}, ClearOn: []string{"2xx"}},
+			lines("GET /", 401, 0) + lines("GET /", 200, 1) + lines("GET /", 401, 2, 3), 1, 0, 3,
+		},
 		"in flight": {quota{Limit: 1, InFlight: true}, lines("GET /", 200, 0, 0, 0), 0, 0, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -92,6 +106,44 @@ func TestKindsOfQuota(t *testing.T) {
 				assert.Equal(t, c.peak, q.PeakDemand.Highest)
 			}
 		})
+	}
+}
+
+func TestASoftQuotaShowsItsOverage(t *testing.T) {
+	soft := ratelimit.Quota{Limit: 3, Period: ratelimit.Monthly, Cost: 2, Soft: true}
+	got := replay(t, ratelimit.Policy{Default: []ratelimit.Quota{soft, ratelimit.Per(3, time.Minute)}}, lines("GET /", 200, 0, 1, 2, 3))
+	var text strings.Builder
+	require.NoError(t, got.printText(&text))
+	assert.Regexp(t, `3/calendar month by user \(soft\) +4 +0 \(overage 3\) +0`, text.String())
+	assert.EqualValues(t, 1, got.Refused)
+}
+
+// If the replay really slept, these would take minutes.
+func TestQueuesServeLate(t *testing.T) {
+	type quotas = []ratelimit.Quota
+	const ten, minute = 10 * time.Second, time.Minute
+	burst := strings.Repeat(lines("GET /", 200, 0), 20)
+	for name, c := range map[string]struct {
+		quotas        quotas
+		log           string
+		late, refused int64
+		longest       float64
+	}{
+		"sliding":      {quotas{{Limit: 2, Window: ten, Queue: minute}}, burst, 12, 6, 60},
+		"by all":       {quotas{{Limit: 2, Window: ten, Queue: minute, By: "all"}}, burst, 12, 6, 60},
+		"by a key":     {quotas{{Limit: 2, Window: ten, Queue: minute, By: "org"}}, burst, 12, 6, 60},
+		"bucket":       {quotas{{Limit: 1, Window: ten, Burst: 3, Queue: 45 * time.Second}}, burst, 4, 13, 40},
+		"in order":     {quotas{{Limit: 1, Window: ten, Queue: minute}}, lines("GET /", 200, 0, 1, 10, 40), 2, 0, 10},
+		"too long":     {quotas{{Limit: 1, Window: minute, Queue: ten}}, lines("GET /", 200, 0, 49, 50), 1, 1, 10},
+		"no ban":       {quotas{{Limit: 1, Window: ten, Queue: minute, Ban: time.Hour}}, lines("GET /", 200, 0, 1, 30), 1, 0, 9},
+		"one has none": {quotas{{Limit: 1, Window: ten, Queue: minute}, ratelimit.Per(1, 5*time.Second)}, lines("GET /", 200, 0, 1, 6), 1, 1, 4},
+		"full":         {quotas{{Limit: 600, Window: ten, Queue: minute}}, strings.Repeat(burst, 100), 1000, 400, 20},
+	} {
+		for _, p := range []ratelimit.Policy{{Default: c.quotas}, {AllRoutes: c.quotas}, {Routes: map[string]quotas{"GET /{$}": c.quotas}}} {
+			got := replay(t, p, c.log)
+			assert.Equal(t, []int64{c.late, c.refused}, []int64{got.ServedLate, got.Refused}, name)
+			assert.Equal(t, c.longest, got.LongestWaitSeconds, name)
+		}
 	}
 }
 

@@ -12,19 +12,21 @@ import (
 
 // report is the result of a replay, as -json prints it.
 type report struct {
-	Requests       int64              `json:"requests"`
-	Refused        int64              `json:"refused"`
-	CallersRefused int64              `json:"callers_refused"`
-	Blocked        int64              `json:"blocked"`
-	DryRunRefused  int64              `json:"dry_run_refused"`
-	Skipped        int64              `json:"skipped"`
-	Late           int64              `json:"late"` // always 0: no line is skipped for its place in a log
-	FirstSkipped   *accesslog.BadLine `json:"first_skipped"`
-	From           time.Time          `json:"from"`
-	To             time.Time          `json:"to"`
-	Quotas         []quotaReport      `json:"quotas"`
-	Callers        []callerReport     `json:"callers"`
-	Notes          []string           `json:"notes"`
+	Requests           int64              `json:"requests"`
+	Refused            int64              `json:"refused"`
+	CallersRefused     int64              `json:"callers_refused"`
+	Blocked            int64              `json:"blocked"`
+	DryRunRefused      int64              `json:"dry_run_refused"`
+	ServedLate         int64              `json:"served_late"`
+	LongestWaitSeconds float64            `json:"longest_wait_seconds"`
+	Skipped            int64              `json:"skipped"`
+	Late               int64              `json:"late"` // always 0: no line is skipped for its place in a log
+	FirstSkipped       *accesslog.BadLine `json:"first_skipped"`
+	From               time.Time          `json:"from"`
+	To                 time.Time          `json:"to"`
+	Quotas             []quotaReport      `json:"quotas"`
+	Callers            []callerReport     `json:"callers"`
+	Notes              []string           `json:"notes"`
 }
 
 type quotaReport struct {
@@ -36,14 +38,18 @@ type quotaReport struct {
 	WindowSeconds  float64     `json:"window_seconds"`
 	Period         string      `json:"period,omitempty"`
 	InFlight       bool        `json:"in_flight"`
+	Burst          int64       `json:"burst,omitempty"`
+	Soft           bool        `json:"soft,omitempty"`
 	DryRun         bool        `json:"dry_run"`
 	Requests       int64       `json:"requests"`
 	Refused        int64       `json:"refused"`
-	Banned         int64       `json:"banned"`
+	Banned         int64       `json:"banned"` // or locked out
+	Overage        int64       `json:"overage,omitempty"`
 	CallersRefused int64       `json:"callers_refused"`
 	PeakDemand     *peakDemand `json:"peak_demand"`
 
-	window time.Duration
+	window   time.Duration
+	locksOut bool
 }
 
 type callerReport struct {
@@ -58,6 +64,7 @@ type callerReport struct {
 func (r *run) report(top int) *report {
 	rep := &report{
 		Requests: r.requests, Refused: r.refused, Blocked: r.blocked, DryRunRefused: r.dryRunRefused,
+		ServedLate: r.servedLate, LongestWaitSeconds: float64(r.longestWait) / 1e3,
 		Skipped: r.read.Skipped, FirstSkipped: r.read.FirstSkipped,
 		From: instant(r.first), To: instant(r.last),
 		Quotas: []quotaReport{}, Callers: []callerReport{}, Notes: r.notes(),
@@ -92,6 +99,7 @@ func (q *quotaTally) report() quotaReport {
 		Entry: rule.Place.Route, Name: rule.Name, Label: rule.Label, By: rule.By, Limit: rule.Limit,
 		WindowSeconds: rule.Window.Seconds(), window: rule.Window, InFlight: rule.InFlight, DryRun: rule.DryRun,
 		Requests: q.requests, Refused: q.refused, Banned: q.banned, CallersRefused: int64(len(q.callersRefused)),
+		Burst: rule.Burst, Soft: rule.Soft, Overage: q.overage, locksOut: len(rule.Lockout) > 0,
 		PeakDemand: q.demand.describe(),
 	}
 	switch {

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"maps"
 	"math"
 	"net/http"
 	"net/url"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +21,7 @@ import (
 // service stands in for the application: the real middleware, on counts in memory,
 // around a handler that answers with the logged status. It serves one request at a time.
 type service struct {
+	limiter *ratelimit.Limiter
 	handler http.Handler
 	clock   logClock
 	request *http.Request
@@ -48,29 +51,56 @@ func newService(p ratelimit.Policy, ipv6Prefix int) (*service, error) {
 	opts.IP = func(*http.Request) (string, error) { return s.client.ip, nil }
 	opts.Observe = func(_ context.Context, e ratelimit.Event) { s.event = e }
 	opts.OnLimited = func(http.ResponseWriter, *http.Request, ratelimit.Decision) {}
-	opts.Headers, opts.Logger, opts.IPv6Prefix = ratelimit.HeadersNone, slog.New(slog.DiscardHandler), ipv6Prefix
+	opts.Headers = ratelimit.HeadersNone
+	opts.Logger = slog.New(slog.DiscardHandler)
+	opts.IPv6Prefix = ipv6Prefix
 	opts.Timeout = time.Hour // A busy or suspended machine must not look like an outage.
-	limiter, err := ratelimit.New(memstore.New(&memstore.Options{Clock: &s.clock, MaxKeys: math.MaxInt}), p, opts)
+	limiter, err := ratelimit.New(memstore.New(&memstore.Options{Clock: &s.clock, MaxKeys: math.MaxInt}), withoutQueues(p), opts)
 	if err != nil {
 		return nil, err
 	}
+	s.limiter = limiter
 	s.handler = limiter.Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(s.status) }))
 	return s, nil
+}
+
+// withoutQueues returns a policy under which the middleware never sleeps. See [queues].
+func withoutQueues(p ratelimit.Policy) ratelimit.Policy {
+	p = p.Clone()
+	for _, quotas := range append(slices.Collect(maps.Values(p.Routes)), p.Default, p.AllRoutes) {
+		for i := range quotas {
+			quotas[i].Queue = 0
+		}
+	}
+	return p
 }
 
 func newRequest() *http.Request { return &http.Request{URL: new(url.URL), Header: http.Header{}} }
 
 // setRequest makes a reused request stand for a logged one.
 func setRequest(to *http.Request, r *accesslog.Request) {
-	to.Method, to.Host = cmp.Or(r.Method, http.MethodGet), r.Host
-	to.URL.Path, to.URL.RawPath = r.Path, r.RawPath
+	to.Method = cmp.Or(r.Method, http.MethodGet)
+	to.Host = r.Host
+	to.URL.Path = r.Path
+	to.URL.RawPath = r.RawPath
 }
 
-// serve decides a request at its logged time.
-func (s *service) serve(r *accesslog.Request, c client) (ratelimit.Decision, error) {
-	s.clock.Store(r.UnixMilli)
-	s.client, s.status = c, finalStatus(r)
-	setRequest(s.request, r)
+// peek returns what serve would decide, and changes nothing.
+func (s *service) peek(a *arrival, now int64) (ratelimit.Decision, error) {
+	s.clock.Store(now)
+	call := ratelimit.Call{User: a.client.user, IP: a.client.ip, Route: a.route, AllRoutes: true, Keys: everybody}
+	return s.limiter.Peek(context.Background(), call)
+}
+
+// everybody makes a peek include the counts that all callers share.
+var everybody = map[string]string{"all": "all"}
+
+// serve decides a request at the time now.
+func (s *service) serve(a *arrival, now int64) (ratelimit.Decision, error) {
+	s.clock.Store(now)
+	s.client = a.client
+	s.status = finalStatus(&a.request)
+	setRequest(s.request, &a.request)
 	s.event = ratelimit.Event{Decision: ratelimit.Decision{Allowed: true}} // A request without quotas is not observed.
 	clear(s.writer)
 	s.handler.ServeHTTP(s.writer, s.request)
