@@ -7,6 +7,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/labels"
 )
 
 const (
@@ -25,44 +26,37 @@ const (
 	dryRunsKey    attribute.Key = "ratelimit.dry_run.exceeded"
 )
 
-// commonAttributes returns what both the counter and the span say of an event.
-func commonAttributes(route attribute.KeyValue, e *ratelimit.Event) []attribute.KeyValue {
-	d := &e.Decision
-	quota, outcome := quotaName(d.Binding), "refused"
-	switch {
-	case e.Err != nil:
-		outcome = "error"
-	case d.Allowed:
-		outcome = "allowed"
-	case d.Blocked:
-		quota = blockedQuota
-	}
+// commonAttributes returns what both the counter and the span say of a decision.
+func commonAttributes(route string, e *ratelimit.Event, d *labels.Decision) []attribute.KeyValue {
 	return []attribute.KeyValue{
-		route, quotaKey.String(quota), outcomeKey.String(outcome),
-		degradedKey.Bool(d.Degraded || errors.Is(e.Err, ratelimit.ErrUnavailable)),
-		blockedKey.Bool(d.Blocked), bannedKey.Bool(!d.Allowed && d.Binding.Banned),
+		routeKey.String(route),
+		quotaKey.String(d.Quota),
+		outcomeKey.String(d.Outcome),
+		degradedKey.Bool(d.Degraded),
+		blockedKey.Bool(e.Decision.Blocked),
+		bannedKey.Bool(d.Banned),
 	}
 }
 
-func decisionAttributes(route attribute.KeyValue, e *ratelimit.Event) []attribute.KeyValue {
+func counterAttributes(route string, e *ratelimit.Event, d *labels.Decision) []attribute.KeyValue {
+	list := commonAttributes(route, e, d)
 	if e.Err != nil {
-		return append(commonAttributes(route, e), attribute.String("error.type", errorType(e.Err)))
+		list = append(list, attribute.String("error.type", errorType(e.Err)))
 	}
-	return commonAttributes(route, e)
+	return list
 }
 
 // spanAttributes leaves out error.type, because the span is the application's, and
 // its work may still succeed.
-func spanAttributes(e *ratelimit.Event, exceededDryRuns []string) []attribute.KeyValue {
-	d := &e.Decision
-	retryAfter := d.RetryAfter.Seconds()
+func spanAttributes(e *ratelimit.Event, d *labels.Decision) []attribute.KeyValue {
+	retryAfter := e.Decision.RetryAfter.Seconds()
 	if retryAfter < 0 {
 		retryAfter = -1 // Waiting cannot help.
 	}
-	list := append(commonAttributes(routeKey.String(validText(d.Route)), e),
-		retryAfterKey.Float64(retryAfter), dryRunsKey.StringSlice(exceededDryRuns))
-	if d.Binding.By != "" {
-		list = append(list, limitKey.Int64(d.Binding.Limit), remainingKey.Int64(d.Binding.Remaining))
+	list := commonAttributes(labels.Valid(e.Decision.Route), e, d)
+	list = append(list, retryAfterKey.Float64(retryAfter), dryRunsKey.StringSlice(d.DryRuns))
+	if binding := &e.Decision.Binding; binding.By != "" {
+		list = append(list, limitKey.Int64(binding.Limit), remainingKey.Int64(binding.Remaining))
 	}
 	return list
 }
@@ -79,14 +73,4 @@ func errorType(err error) string {
 		return "timeout"
 	}
 	return "_OTHER"
-}
-
-// exceededDryRuns names the dry-run quotas that would have refused an allowed request.
-func exceededDryRuns(d *ratelimit.Decision) (names []string) {
-	for _, u := range d.Quotas {
-		if d.Allowed && u.DryRun && u.Exceeded {
-			names = append(names, quotaName(u))
-		}
-	}
-	return names
 }

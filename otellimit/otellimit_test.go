@@ -97,8 +97,11 @@ func TestMetrics(t *testing.T) {
 		"decisions error.type=unknown_route outcome=error":                           1,
 		"decisions outcome=allowed quota=all_routes:all/day route=unlisted":          1,
 		"decisions blocked=true outcome=refused quota=override:block route=unlisted": 1,
-		"decision.duration in s":                                                     9,
-		"policy.info policy.digest=" + policy.Digest():                               1,
+		"store.degraded ":        0,
+		"instances ":             1,
+		"unwritten ":             0,
+		"decision.duration in s": 9,
+		"policy.info policy.digest=" + policy.Digest(): 1,
 	}, collect())
 
 	require.NoError(t, limiter.SetPolicy(ratelimit.Policy{}))
@@ -163,13 +166,13 @@ func TestSpansDescribeTheDecisionWithoutAnIdentity(t *testing.T) {
 	})
 }
 
-func TestAFailedCorrectionLeavesTheSpanAsItWas(t *testing.T) {
-	metrics, err := otellimit.New(nil)
-	require.NoError(t, err)
+func TestAFailedCorrectionIsNoDecision(t *testing.T) {
+	metrics, collect := newMetrics(t)
 	spans := tracetest.NewSpanRecorder()
 	ctx, span := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans)).Tracer("test").Start(t.Context(), "request")
 	metrics.Observe(ctx, ratelimit.Event{Decision: ratelimit.Decision{Allowed: true}})
 	metrics.Observe(ctx, ratelimit.Event{Err: ratelimit.ErrUnavailable, Correction: true})
 	span.End()
 	assert.Equal(t, "outcome=allowed retry_after=0", describe(spans.Ended()[0].Attributes()))
+	assert.Equal(t, map[string]int64{"decisions outcome=allowed": 1, "decision.duration in s": 1, "failed_corrections ": 1}, collect())
 }

@@ -3,34 +3,50 @@
 //	ratelimit_decisions_total{route, quota, outcome}
 //	ratelimit_degraded_decisions_total{route}
 //	ratelimit_banned_decisions_total{route, quota}
+//	ratelimit_overage_decisions_total{route, quota}
+//	ratelimit_failed_corrections_total{route}
 //	ratelimit_decision_duration_seconds
+//
+// With [Collector.Track] there are also these gauges:
+//
 //	ratelimit_policy_info{digest}
+//	ratelimit_store_degraded
+//	ratelimit_instances
+//	ratelimit_unwritten
 //
 // Each decision counts once, as allowed, refused or error, under its binding
-// quota. A ban is a refusal by its quota, and a block is one by "override:block". An
-// allowed decision also counts as would_refuse under each dry-run quota that it
+// quota. A ban or lock-out is a refusal by its quota, and a block one by "override:block".
+// An allowed decision also counts as would_refuse under each dry-run quota that it
 // exceeded. Labels come from the policy and the router, never from the caller.
+//
+// The quota label is the quota's Label or Name, or else its By and span: "user/1m0s",
+// "org/month", "user/lifetime", "user/in_flight", "user/1s:bucket" or "org/month:soft",
+// after "all_routes:" for one in AllRoutes. It is empty if no quota was enforced.
 //
 // The module's directory also has alert rules and a Grafana dashboard.
 package promlimit
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"maps"
 	"slices"
-	"sync"
+	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/labels"
 )
 
-// The values of the outcome label.
-const (
-	allowed     = "allowed"
-	refused     = "refused"
-	failed      = "error"
-	wouldRefuse = "would_refuse"
+// wouldRefuse is the outcome under which an allowed decision counts again, for a dry run.
+const wouldRefuse = "would_refuse"
+
+var (
+	policyDesc    = prometheus.NewDesc("ratelimit_policy_info", "The digest of a policy in force. The value is 1.", []string{"digest"}, nil)
+	degradedDesc  = prometheus.NewDesc("ratelimit_store_degraded", "1 while a server of the store is failing.", nil, nil)
+	instancesDesc = prometheus.NewDesc("ratelimit_instances", "Instances that share the limits, as last counted.", nil, nil)
+	unwrittenDesc = prometheus.NewDesc("ratelimit_unwritten", "Charges and corrections that wait for the store.", nil, nil)
 )
 
 // Options configures a Collector.
@@ -43,133 +59,155 @@ type Options struct {
 // Collector is a [prometheus.Collector]. Register it, and set its Observe method
 // as ratelimit.Options.Observe. It is safe for concurrent use.
 type Collector struct {
-	decisions, degraded, banned *prometheus.CounterVec
-	duration                    prometheus.Histogram
-	policy                      *prometheus.Desc
-	routes                      routeLabels
+	decisions, degraded, banned, overage, failedCorrections *prometheus.CounterVec
 
-	mu      sync.Mutex
-	tracked []*ratelimit.Limiter
+	duration prometheus.Histogram
+	routes   labels.Routes
+	tracked  labels.Limiters
 }
 
 // New returns a Collector. A nil opts means the defaults.
 func New(opts *Options) *Collector {
 	c := &Collector{
-		decisions: prometheus.NewCounterVec(prometheus.CounterOpts{
-			Name: "ratelimit_decisions_total",
-			Help: "Decisions by outcome: allowed, refused or error; and would_refuse, for those allowed past a dry run.",
-		}, []string{"route", "quota", "outcome"}),
-		degraded: prometheus.NewCounterVec(prometheus.CounterOpts{
-			Name: "ratelimit_degraded_decisions_total",
-			Help: "Decisions made by the outage policy, not the store.",
-		}, []string{"route"}),
-		banned: prometheus.NewCounterVec(prometheus.CounterOpts{
-			Name: "ratelimit_banned_decisions_total",
-			Help: "Refusals of a caller whom the quota has banned. They also count as refused decisions.",
-		}, []string{"route", "quota"}),
+		decisions: counter("ratelimit_decisions_total",
+			"Decisions by outcome: allowed, refused or error; and would_refuse, for those allowed past a dry run.", "route", "quota", "outcome"),
+		degraded: counter("ratelimit_degraded_decisions_total",
+			"Decisions made by the outage policy, not the store.", "route"),
+		banned: counter("ratelimit_banned_decisions_total",
+			"Refusals of a caller whom the quota has banned or locked out. They also count as refused decisions.", "route", "quota"),
+		overage: counter("ratelimit_overage_decisions_total",
+			"Requests allowed past the limit of a soft quota. They also count as allowed decisions.", "route", "quota"),
+		failedCorrections: counter("ratelimit_failed_corrections_total",
+			"Admitted requests whose charges could not be corrected when their work ended.", "route"),
 		duration: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Name:    "ratelimit_decision_duration_seconds",
 			Help:    "Time taken by a decision.",
-			Buckets: []float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1},
+			Buckets: labels.DurationBounds(),
 		}),
-		policy: prometheus.NewDesc("ratelimit_policy_info", "The digest of a policy in force. The value is 1.", []string{"digest"}, nil),
-		routes: routeLabels{most: 1000, known: map[string]bool{}},
 	}
-	if opts != nil && opts.MaxRoutes > 0 {
-		c.routes.most = opts.MaxRoutes
+	if opts != nil {
+		c.routes.Max = opts.MaxRoutes
 	}
 	return c
 }
 
+func counter(name, help string, labelNames ...string) *prometheus.CounterVec {
+	return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labelNames)
+}
+
 // Observe counts an event.
 func (c *Collector) Observe(_ context.Context, e ratelimit.Event) {
-	d, route := e.Decision, c.routes.label(e.Decision.Route)
-	quota, outcome := quotaLabel(d.Binding), refused
-	switch {
-	case e.Err != nil:
-		outcome = failed
-	case d.Allowed:
-		outcome = allowed
-	case d.Blocked:
-		quota = blockedQuota
-	case d.Binding.Banned:
-		c.banned.WithLabelValues(route, quota).Inc()
+	route := c.routes.Label(e.Decision.Route)
+	if e.Correction {
+		c.failedCorrections.WithLabelValues(route).Inc()
+		return
 	}
-	c.decisions.WithLabelValues(route, quota, outcome).Inc()
-	for _, u := range d.Quotas {
-		if d.Allowed && u.DryRun && u.Exceeded {
-			c.decisions.WithLabelValues(route, quotaLabel(u), wouldRefuse).Inc()
-		}
+	d := labels.Of(&e)
+	c.decisions.WithLabelValues(route, d.Quota, d.Outcome).Inc()
+	for _, quota := range d.DryRuns {
+		c.decisions.WithLabelValues(route, quota, wouldRefuse).Inc()
 	}
-	if d.Degraded || errors.Is(e.Err, ratelimit.ErrUnavailable) {
+	for _, quota := range d.Overages {
+		c.overage.WithLabelValues(route, quota).Inc()
+	}
+	if d.Banned {
+		c.banned.WithLabelValues(route, d.Quota).Inc()
+	}
+	if d.Degraded {
 		c.degraded.WithLabelValues(route).Inc()
 	}
 	c.duration.Observe(e.Elapsed.Seconds())
 }
 
-// Track makes the Collector report a limiter's policy: its digest, and a series at
-// zero for each outcome that its routes and quotas can have. Without those series,
-// rate() misses the first refusals and the start of an outage.
+// Track makes the Collector report a limiter's health, the digest of its policy, and a
+// series at zero for each outcome that its routes and quotas can have. Without those
+// series, rate() misses the first refusals and the start of an outage.
 //
 // The policy is read at each scrape, so Track follows [ratelimit.Limiter.SetPolicy].
 // It does not replace Options.Observe. A Collector can track several limiters.
-func (c *Collector) Track(l *ratelimit.Limiter) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !slices.Contains(c.tracked, l) {
-		c.tracked = append(c.tracked, l)
-	}
-}
+func (c *Collector) Track(l *ratelimit.Limiter) { c.tracked.Add(l) }
 
-// addSeries creates the series of one route, which start at zero.
-func (c *Collector) addSeries(route string, quotas []policyQuota) {
-	route = c.routes.label(route)
-	c.decisions.WithLabelValues(route, "", failed)
-	c.decisions.WithLabelValues(route, blockedQuota, refused)
-	c.degraded.WithLabelValues(route)
-	for _, q := range quotas {
-		if q.dryRun {
-			c.decisions.WithLabelValues(route, q.label, wouldRefuse)
-			continue
-		}
-		c.decisions.WithLabelValues(route, q.label, allowed)
-		c.decisions.WithLabelValues(route, q.label, refused)
-		if q.bans {
-			c.banned.WithLabelValues(route, q.label)
-		}
-	}
-	if !slices.ContainsFunc(quotas, func(q policyQuota) bool { return !q.dryRun }) {
-		c.decisions.WithLabelValues(route, "", allowed)
-	}
+func (c *Collector) parts() []prometheus.Collector {
+	return []prometheus.Collector{c.decisions, c.degraded, c.banned, c.overage, c.failedCorrections, c.duration}
 }
 
 // Describe implements [prometheus.Collector].
 func (c *Collector) Describe(ch chan<- *prometheus.Desc) {
-	c.decisions.Describe(ch)
-	c.degraded.Describe(ch)
-	c.banned.Describe(ch)
-	c.duration.Describe(ch)
-	ch <- c.policy
+	for _, part := range c.parts() {
+		part.Describe(ch)
+	}
+	ch <- policyDesc
+	ch <- degradedDesc
+	ch <- instancesDesc
+	ch <- unwrittenDesc
 }
 
 // Collect implements [prometheus.Collector].
 func (c *Collector) Collect(ch chan<- prometheus.Metric) {
-	c.mu.Lock()
-	tracked := c.tracked
-	c.mu.Unlock()
-	reported := map[string]bool{}
-	for _, l := range tracked {
-		p := l.Policy()
-		if digest := p.Digest(); !reported[digest] {
-			reported[digest] = true
-			ch <- prometheus.MustNewConstMetric(c.policy, prometheus.GaugeValue, 1, digest)
-			for route, quotas := range routesOf(p) {
-				c.addSeries(route, quotas)
+	for digest, p := range c.tracked.Policies() {
+		ch <- prometheus.MustNewConstMetric(policyDesc, prometheus.GaugeValue, 1, digest)
+		// Default stands under "", as only requests bring the routes that it counts.
+		c.addSeries(p, "", p.Default)
+		for _, entry := range slices.Sorted(maps.Keys(p.Routes)) {
+			route := strings.Join(strings.Fields(entry), " ") // as the limiter spells it
+			c.addSeries(p, route, p.Routes[entry])
+		}
+	}
+	if health, ok := c.tracked.Health(); ok {
+		degraded := 0.0
+		if health.Degraded {
+			degraded = 1
+		}
+		ch <- prometheus.MustNewConstMetric(degradedDesc, prometheus.GaugeValue, degraded)
+		ch <- prometheus.MustNewConstMetric(instancesDesc, prometheus.GaugeValue, float64(health.Instances))
+		ch <- prometheus.MustNewConstMetric(unwrittenDesc, prometheus.GaugeValue, float64(health.Unwritten))
+	}
+	for _, part := range c.parts() {
+		part.Collect(ch)
+	}
+}
+
+// addSeries creates the series of a route with these quotas, which start at zero.
+func (c *Collector) addSeries(p ratelimit.Policy, route string, quotas []ratelimit.Quota) {
+	route = c.routes.Label(route)
+	c.decisions.WithLabelValues(route, "", labels.Error)
+	c.decisions.WithLabelValues(route, labels.Blocked, labels.Refused)
+	c.degraded.WithLabelValues(route)
+	c.failedCorrections.WithLabelValues(route)
+	enforced := false
+	for i, q := range slices.Concat(quotas, p.AllRoutes) {
+		quota := quotaLabel(q, i >= len(quotas))
+		if q.Soft {
+			c.overage.WithLabelValues(route, quota)
+		}
+		switch {
+		case q.Window == 0 && q.Period == 0 && !q.InFlight: // It is Unlimited, and has no count.
+		case q.DryRun || p.DryRun:
+			c.decisions.WithLabelValues(route, quota, wouldRefuse)
+		default:
+			enforced = true
+			c.decisions.WithLabelValues(route, quota, labels.Allowed)
+			if !q.Soft {
+				c.decisions.WithLabelValues(route, quota, labels.Refused)
+			}
+			if q.Ban > 0 || len(q.Lockout) > 0 {
+				c.banned.WithLabelValues(route, quota)
 			}
 		}
 	}
-	c.decisions.Collect(ch)
-	c.degraded.Collect(ch)
-	c.banned.Collect(ch)
-	c.duration.Collect(ch)
+	if !enforced {
+		c.decisions.WithLabelValues(route, "", labels.Allowed)
+	}
+}
+
+// quotaLabel returns the label that decisions under a quota will have.
+func quotaLabel(q ratelimit.Quota, inAllRoutes bool) string {
+	u := ratelimit.Usage{
+		Name: q.Name, Label: q.Label, By: cmp.Or(q.By, "user"),
+		Window: q.Window, Period: q.Period, InFlight: q.InFlight, Bucket: q.Burst > 0, Soft: q.Soft,
+	}
+	if inAllRoutes {
+		u.Route = "*"
+	}
+	return labels.Quota(u)
 }

@@ -21,20 +21,21 @@ import (
 )
 
 func Example() {
+	policy := ratelimit.Policy{Default: []ratelimit.Quota{ratelimit.Per(1, time.Hour)}}
 	metrics := promlimit.New(nil)
 	prometheus.MustRegister(metrics)
-	policy := ratelimit.Policy{Default: []ratelimit.Quota{ratelimit.Per(1, time.Hour)}}
 	limiter, err := ratelimit.New(memstore.New(nil), policy, &ratelimit.Options{Observe: metrics.Observe})
 	if err != nil {
 		log.Fatal(err)
 	}
+	metrics.Track(limiter)
 	for range 2 {
 		d, _ := limiter.Allow(context.Background(), ratelimit.Call{User: "ann", Route: "export"})
 		fmt.Println(d.Allowed, testutil.CollectAndCount(metrics, "ratelimit_decisions_total"), "series")
 	}
 	// Output:
-	// true 1 series
-	// false 2 series
+	// true 5 series
+	// false 6 series
 }
 
 // series returns the counters and the histogram's count, as Prometheus would read them.
@@ -94,4 +95,10 @@ func TestDegradedDecisionsAndRouteBound(t *testing.T) {
 	got := series(t, metrics)
 	assert.EqualValues(t, 1, got["degraded_decisions_total|a\uFFFD\n\""])
 	assert.EqualValues(t, 3, got["degraded_decisions_total|other"])
+}
+
+func TestAFailedCorrectionIsNoDecision(t *testing.T) {
+	metrics := promlimit.New(nil)
+	metrics.Observe(t.Context(), ratelimit.Event{Decision: ratelimit.Decision{Route: "a"}, Err: ratelimit.ErrUnavailable, Correction: true})
+	assert.Equal(t, map[string]float64{"failed_corrections_total|a": 1, "decision_duration_seconds": 0}, series(t, metrics))
 }

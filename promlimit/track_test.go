@@ -22,6 +22,9 @@ func everyKind() ratelimit.Policy {
 			"POST  /exports": {{Limit: 1, InFlight: true}},
 			"search":         {{Limit: 1, Period: ratelimit.Monthly}, {Limit: 1, Period: ratelimit.Weekly, DryRun: true, Cost: 2}},
 			"login":          {{Limit: 1, Window: time.Hour, Ban: 2 * time.Hour, Name: "shared", Label: "logins"}},
+			"otp":            {{Limit: 1, Window: time.Hour, Lockout: []time.Duration{time.Minute}}},
+			"send":           {{Limit: 5, Window: time.Hour, Burst: 1}},
+			"credits":        {{Limit: 1, Period: ratelimit.Lifetime}, {Limit: 1, Period: ratelimit.Monthly, Soft: true, Cost: 2}},
 			"free":           {{Limit: ratelimit.Unlimited}},
 		},
 		AllRoutes: []ratelimit.Quota{{Limit: 100, Period: ratelimit.Daily, By: "all"}},
@@ -37,7 +40,7 @@ func tracked(t *testing.T, metrics *promlimit.Collector, p ratelimit.Policy) *ra
 }
 
 func callEveryRoute(t *testing.T, limiter *ratelimit.Limiter) {
-	for _, route := range []string{"POST /exports", "search", "login", "free"} {
+	for _, route := range []string{"POST /exports", "search", "login", "otp", "send", "credits", "free"} {
 		for _, user := range []string{"ann", "ann", "eve"} {
 			_, err := limiter.Allow(t.Context(), ratelimit.Call{User: user, Route: route, AllRoutes: true})
 			require.NoError(t, err)
@@ -51,21 +54,33 @@ func TestKindsLabelsBlocksAndBans(t *testing.T) {
 	got := series(t, metrics)
 	maps.DeleteFunc(got, func(_ string, value float64) bool { return value == 0 })
 	assert.Equal(t, map[string]float64{
-		"decisions_total|allowed|user/in_flight|POST /exports": 1,
-		"decisions_total|refused|user/in_flight|POST /exports": 1,
-		"decisions_total|refused|override:block|POST /exports": 1,
-		"decisions_total|allowed|user/month|search":            1,
-		"decisions_total|would_refuse|user/week|search":        1,
-		"decisions_total|refused|user/month|search":            1,
-		"decisions_total|refused|override:block|search":        1,
-		"decisions_total|allowed|logins|login":                 1,
-		"decisions_total|refused|logins|login":                 1,
-		"banned_decisions_total|logins|login":                  1,
-		"decisions_total|refused|override:block|login":         1,
-		"decisions_total|allowed|all_routes:all/day|free":      2,
-		"decisions_total|refused|override:block|free":          1,
-		"decision_duration_seconds":                            12,
-		"policy_info|" + everyKind().Digest():                  1,
+		"decisions_total|allowed|all_routes:all/day|POST /exports": 1,
+		"decisions_total|refused|user/in_flight|POST /exports":     1,
+		"decisions_total|refused|override:block|POST /exports":     1,
+		"decisions_total|allowed|user/month|search":                1,
+		"decisions_total|would_refuse|user/week|search":            1,
+		"decisions_total|refused|user/month|search":                1,
+		"decisions_total|refused|override:block|search":            1,
+		"decisions_total|allowed|logins|login":                     1,
+		"decisions_total|refused|logins|login":                     1,
+		"banned_decisions_total|logins|login":                      1,
+		"decisions_total|refused|override:block|login":             1,
+		"decisions_total|allowed|all_routes:all/day|free":          2,
+		"decisions_total|refused|override:block|free":              1,
+		"decisions_total|allowed|user/1h0m0s|otp":                  1,
+		"decisions_total|refused|user/1h0m0s|otp":                  1,
+		"banned_decisions_total|user/1h0m0s|otp":                   1,
+		"decisions_total|refused|override:block|otp":               1,
+		"decisions_total|allowed|user/1h0m0s:bucket|send":          1,
+		"decisions_total|refused|user/1h0m0s:bucket|send":          1,
+		"decisions_total|refused|override:block|send":              1,
+		"decisions_total|allowed|user/lifetime|credits":            1,
+		"decisions_total|refused|user/lifetime|credits":            1,
+		"overage_decisions_total|user/month:soft|credits":          1,
+		"decisions_total|refused|override:block|credits":           1,
+		"instances":                           1,
+		"decision_duration_seconds":           21,
+		"policy_info|" + everyKind().Digest(): 1,
 	}, got)
 	problems, err := testutil.CollectAndLint(metrics)
 	require.NoError(t, err)
@@ -80,7 +95,7 @@ func TestTrackedSeriesExistBeforeTheirFirstDecision(t *testing.T) {
 		before := series(t, metrics)
 		assert.Contains(t, before, "degraded_decisions_total|search")
 		for name, value := range before {
-			assert.Equal(t, strings.HasPrefix(name, "policy_info"), value != 0, name)
+			assert.Equal(t, strings.HasPrefix(name, "policy_info") || name == "instances", value != 0, name)
 		}
 		callEveryRoute(t, limiter)
 		assert.Equal(t, slices.Sorted(maps.Keys(before)), slices.Sorted(maps.Keys(series(t, metrics))))

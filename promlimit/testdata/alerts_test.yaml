@@ -66,3 +66,17 @@ tests:
           - exp_labels: {job: api}
             exp_annotations:
               summary: Instances enforce different policies. A reload has failed, or a deploy is stuck.
+
+  - name: one job's backlog never empties, and another's does
+    interval: 1m
+    input_series:
+      - {series: 'ratelimit_unwritten{job="api"}', values: 0x2 9x20}
+      - {series: 'ratelimit_unwritten{job="two"}', values: 0x2 9x10 0 9x10}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: RateLimiterUnwritten}
+      - eval_time: 19m
+        alertname: RateLimiterUnwritten
+        exp_alerts:
+          - exp_labels: {job: api}
+            exp_annotations:
+              summary: Usage has long waited for Redis. It is lost if the instance dies.
