@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"net/http"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
@@ -12,12 +13,18 @@ import (
 )
 
 func Example() {
+	var options ratelimit.Options
+	adminMux := http.NewServeMux()
 	top := topcallers.New(nil)
+	options.Observe = top.Observe
+	adminMux.Handle("GET /debug/ratelimit", top)
+
 	policy := ratelimit.Policy{Default: []ratelimit.Quota{ratelimit.Per(3, time.Hour)}}
-	limiter, err := ratelimit.New(memstore.New(nil), policy, &ratelimit.Options{Observe: top.Observe})
+	limiter, err := ratelimit.New(memstore.New(nil), policy, &options)
 	if err != nil {
 		log.Fatal(err)
 	}
+	top.Track(limiter)
 	for _, user := range []string{"ann", "ann", "bob", "ann", "ann", "ann"} {
 		if _, err := limiter.Allow(context.Background(), ratelimit.Call{User: user, Route: "export"}); err != nil {
 			log.Fatal(err)

@@ -28,7 +28,8 @@ type Caller struct {
 	Route, Quota string
 	// Refused is how many of the Requests a block or the caller's own quota refused.
 	Requests, Refused int64
-	// Blocked and Banned say that an override or a ban refused some of the requests.
+	// Blocked and Banned say that an override for this identity, or a ban or lock-out,
+	// refused some of the requests. Either may have ended since.
 	Blocked, Banned bool
 }
 
@@ -36,45 +37,68 @@ type Caller struct {
 type Interval struct {
 	Start            time.Time
 	Allowed, Refused int64
+	// Degraded is how many of those the outage policy decided. Unavailable counts the
+	// requests besides them that failed for lack of the store, with a 503 over HTTP.
+	Degraded, Unavailable int64
+}
+
+func (in *Interval) add(other Interval) {
+	in.Allowed += other.Allowed
+	in.Refused += other.Refused
+	in.Degraded += other.Degraded
+	in.Unavailable += other.Unavailable
 }
 
 // Snapshot returns the current lists. They share no memory that the Tracker changes.
 func (t *Tracker) Snapshot() Snapshot {
-	now := t.now()
-	first := max(0, now/intervalsPerMinute-keptMinutes+1) * intervalsPerMinute
-	intervals := make([]Interval, now-first+1)
-	for i := range intervals {
-		intervals[i].Start = t.start.Add(time.Duration(first+i) * interval).Round(0)
+	all := t.sum()
+	list := func(ranked sums) (callers []Caller) {
+		for _, hash := range ranked.highest(t.top) {
+			callers = append(callers, all.caller(hash, ranked[hash]))
+		}
+		return callers
 	}
+	return Snapshot{Heaviest: list(all.requests), MostRefused: list(all.refusals), Intervals: all.intervals}
+}
 
-	requests, refusals := sums{}, sums{}
-	for offset := 0; offset < len(intervals); offset += intervalsPerMinute {
+// summary is the sum of all shards and minutes.
+type summary struct {
+	requests, refusals sums
+	intervals          []Interval
+}
+
+func (t *Tracker) sum() summary {
+	now := int(time.Since(t.start) / interval)
+	first := max(0, now/intervalsPerMinute-keptMinutes+1) * intervalsPerMinute
+	all := summary{requests: sums{}, refusals: sums{}, intervals: make([]Interval, now-first+1)}
+	for i := range all.intervals {
+		all.intervals[i].Start = t.start.Add(time.Duration(first+i) * interval).Round(0)
+	}
+	for offset := 0; offset < len(all.intervals); offset += intervalsPerMinute {
 		for i := range t.shards {
 			s := &t.shards[i]
 			s.mu.Lock()
 			m := s.minute((first + offset) / intervalsPerMinute)
-			requests.add(&m.requests)
-			refusals.add(&m.refusals)
-			for j, total := range m.totals[:min(intervalsPerMinute, len(intervals)-offset)] {
-				intervals[offset+j].Allowed += total.allowed
-				intervals[offset+j].Refused += total.refused
+			all.requests.add(&m.requests)
+			all.refusals.add(&m.refusals)
+			for j, total := range m.totals[:min(intervalsPerMinute, len(all.intervals)-offset)] {
+				all.intervals[offset+j].add(total)
 			}
 			s.mu.Unlock()
 		}
 	}
+	return all
+}
 
-	list := func(ranked sums) (callers []Caller) {
-		for _, hash := range ranked.highest(t.top) {
-			c, all, refused := ranked[hash], requests[hash], refusals[hash]
-			callers = append(callers, Caller{
-				By: c.by, Key: c.key, Route: c.target.route, Quota: c.target.quota(),
-				Requests: max(all.n, refused.n), Refused: refused.n,
-				Blocked: all.blocked || refused.blocked, Banned: all.banned || refused.banned,
-			})
-		}
-		return callers
+// caller describes the identity with this hash, under the name and target of c.
+func (s *summary) caller(hash uint64, c count) Caller {
+	requests := s.requests[hash]
+	refusals := s.refusals[hash]
+	return Caller{
+		By: c.by, Key: c.key, Route: c.target.route, Quota: c.target.quota(),
+		Requests: max(requests.n, refusals.n), Refused: refusals.n,
+		Blocked: requests.blocked || refusals.blocked, Banned: requests.banned || refusals.banned,
 	}
-	return Snapshot{Heaviest: list(requests), MostRefused: list(refusals), Intervals: intervals}
 }
 
 // sums holds the counts of several tables, by the hash of their identity.
@@ -84,7 +108,7 @@ func (s sums) add(t *table) {
 	for i := range t.rows {
 		r := &t.rows[i]
 		sum := s[r.hash]
-		sum.by, sum.key = r.by, r.key
+		sum.name = r.name
 		sum.merge(&r.count)
 		s[r.hash] = sum
 	}

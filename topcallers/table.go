@@ -5,9 +5,17 @@ import (
 	"slices"
 )
 
+// name is an identity as a list shows it.
+type name struct {
+	by, key string
+	size    int // of the whole identity, which is more than shownBytes if key is cut
+}
+
+func nameOf(id *identity) name { return name{by: id.by, key: id.key(), size: len(id.value)} }
+
 // count is what is known of one caller.
 type count struct {
-	by, key         string
+	name
 	n               int64
 	blocked, banned bool
 	// target is chosen by Boyer and Moore's majority vote, in which it leads by lead.
@@ -19,14 +27,16 @@ type count struct {
 // merge adds other, a count of the same caller.
 func (c *count) merge(other *count) {
 	c.n += other.n
-	c.blocked, c.banned = c.blocked || other.blocked, c.banned || other.banned
+	c.blocked = c.blocked || other.blocked
+	c.banned = c.banned || other.banned
 	switch {
 	case c.target == other.target:
 		c.lead += other.lead
 	case c.lead > other.lead:
 		c.lead -= other.lead
 	default:
-		c.target, c.lead = other.target, other.lead-c.lead
+		c.target = other.target
+		c.lead = other.lead - c.lead
 	}
 }
 
@@ -57,7 +67,7 @@ func (t *table) add(hash uint64, r *request, protected int) {
 	} else if len(t.rows) == 4*protected {
 		t.halve(protected)
 	}
-	one.by, one.key = r.who.by, r.who.key()
+	one.name = nameOf(&r.who)
 	t.byHash[hash] = len(t.rows)
 	t.rows = append(t.rows, row{count: one, hash: hash, missed: t.forgotten})
 }
@@ -79,7 +89,8 @@ func (t *table) halve(group int) {
 	slices.Sort(kept)
 	clear(t.byHash)
 	for to, from := range kept {
-		t.rows[to], t.byHash[t.rows[from].hash] = t.rows[from], to
+		t.rows[to] = t.rows[from]
+		t.byHash[t.rows[to].hash] = to
 	}
 	t.rows = t.rows[:len(kept)]
 }

@@ -1,5 +1,6 @@
 // Package topcallers keeps one instance's heaviest and most refused callers of the
-// last ten minutes, and shows them on a page:
+// last ten minutes. Its page says whether the limiter is well, who is refused and by
+// what, and which command blocks each caller:
 //
 //	top := topcallers.New(nil)
 //	options.Observe = top.Observe
@@ -11,12 +12,15 @@ package topcallers
 
 import (
 	"context"
+	"errors"
 	"hash/maphash"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/labels"
 )
 
 const (
@@ -25,6 +29,9 @@ const (
 	interval           = 10 * time.Second
 	intervalsPerMinute = int(time.Minute / interval)
 	shardCount         = 8
+	// maxLong and maxHolds bound a shard's long identities, and its bans and blocks.
+	maxLong  = 192
+	maxHolds = 32
 )
 
 // Options configures a Tracker.
@@ -48,24 +55,45 @@ type Tracker struct {
 	start           time.Time
 	seed            maphash.Seed
 	shards          [shardCount]shard
+	health          health
+	tracked         labels.Limiters
 }
 
 // shard counts a part of the callers, so that requests seldom wait for each other.
 type shard struct {
 	mu      sync.Mutex
 	minutes [keptMinutes]minute
+	// long has the whole of identities that rows cut, for their commands. A new one takes
+	// the place of any other, and so an active caller's is soon back.
+	long  map[uint64]string
+	holds map[uint64]hold
 }
+
+// hold is a ban or a block as it was last seen. It outlasts the ten minutes, but an
+// Event does not tell if it has been lifted since.
+type hold struct {
+	name
+	target      target
+	blocked     bool
+	seen, until time.Time // until is zero if there is no end
+}
+
+func (h *hold) ended(now time.Time) bool { return !h.until.IsZero() && !now.Before(h.until) }
 
 // minute is what one shard saw in one minute.
 type minute struct {
 	number             int // counted from the Tracker's start
 	requests, refusals table
-	totals             [intervalsPerMinute]struct{ allowed, refused int64 }
+	totals             [intervalsPerMinute]Interval // without their Start
 }
 
 // New returns a Tracker. A nil opts means the defaults.
 func New(opts *Options) *Tracker {
 	t := &Tracker{top: 20, ipv6Prefix: 64, start: time.Now(), seed: maphash.MakeSeed()}
+	for i := range t.shards {
+		t.shards[i].long = map[uint64]string{}
+		t.shards[i].holds = map[uint64]hold{}
+	}
 	if opts != nil && opts.Top > 0 {
 		t.top = min(opts.Top, 200)
 	}
@@ -75,42 +103,65 @@ func New(opts *Options) *Tracker {
 	return t
 }
 
-// Observe counts a decision, and ignores an error. The request counts for each
-// identity that one of its quotas counted, such as a user and their organisation.
-// A refusal counts only for the identity whose quota refused.
+// Track adds a limiter's [ratelimit.Health] to the page. Without it, the page knows of
+// an outage from the decisions alone. Track does not replace Options.Observe.
+func (t *Tracker) Track(l *ratelimit.Limiter) { t.tracked.Add(l) }
+
+// Observe counts an event. A request counts for each identity that one of its quotas
+// counted, such as a user and their organisation. A refusal counts only for those whose
+// quota or block refused it, and an error for nobody.
 func (t *Tracker) Observe(_ context.Context, e ratelimit.Event) {
-	if e.Err != nil {
+	if e.Correction {
 		return
 	}
-	now, protected := t.now(), max(32, t.top)
+	elapsed := time.Since(t.start)
+	t.health.observe(&e, elapsed)
+	now := int(elapsed / interval)
+	if e.Err != nil {
+		s := &t.shards[0]
+		s.mu.Lock()
+		s.total(now).count(&e)
+		s.mu.Unlock()
+		return
+	}
+
+	protected := max(32, t.top)
 	list := requestsOf(make([]request, 0, 4), &e, t.ipv6Prefix)
 	counted := make([]uint64, 0, 4)
 	for i := range list {
 		r := &list[i]
 		hash := r.who.hash(t.seed)
-		if slices.Contains(counted, hash) {
-			continue
-		}
-		counted = append(counted, hash)
-
 		s := &t.shards[hash%shardCount]
 		s.mu.Lock()
-		m := s.minute(now / intervalsPerMinute)
-		m.requests.add(hash, r, protected)
-		if r.refused {
-			m.refusals.add(hash, r, protected)
+		if i == 0 {
+			s.total(now).count(&e)
 		}
-		if total := &m.totals[now%intervalsPerMinute]; i == 0 && e.Decision.Allowed {
-			total.allowed++
-		} else if i == 0 {
-			total.refused++
+		if !slices.Contains(counted, hash) {
+			counted = append(counted, hash)
+			s.add(hash, r, now, protected)
+		}
+		// The outage policy may not know of a ban, so its admission proves nothing.
+		if r.refused || !e.Decision.Degraded {
+			s.updateHold(hash, r)
 		}
 		s.mu.Unlock()
 	}
 }
 
-// now returns the number of the current interval, by the monotonic clock.
-func (t *Tracker) now() int { return int(time.Since(t.start) / interval) }
+func (in *Interval) count(e *ratelimit.Event) {
+	switch {
+	case errors.Is(e.Err, ratelimit.ErrUnavailable):
+		in.Unavailable++
+	case e.Err != nil:
+	case e.Decision.Allowed:
+		in.Allowed++
+	default:
+		in.Refused++
+	}
+	if e.Decision.Degraded {
+		in.Degraded++
+	}
+}
 
 // minute returns the minute with this number, which replaces the one ten minutes before.
 func (s *shard) minute(number int) *minute {
@@ -119,4 +170,52 @@ func (s *shard) minute(number int) *minute {
 		*m = minute{number: number}
 	}
 	return m
+}
+
+// total returns the totals of the interval with this number.
+func (s *shard) total(number int) *Interval {
+	return &s.minute(number / intervalsPerMinute).totals[number%intervalsPerMinute]
+}
+
+func (s *shard) add(hash uint64, r *request, now, protected int) {
+	m := s.minute(now / intervalsPerMinute)
+	m.requests.add(hash, r, protected)
+	if r.refused {
+		m.refusals.add(hash, r, protected)
+	}
+	if size := len(r.who.value); size > shownBytes && size <= maxOverrideKey && s.long[hash] == "" {
+		makeRoom(s.long, maxLong)
+		s.long[hash] = strings.Clone(r.who.value)
+	}
+}
+
+// updateHold notes a ban or block, or forgets one that a request shows to be gone. Any
+// request that a quota was asked about has got past the blocks.
+func (s *shard) updateHold(hash uint64, r *request) {
+	h, known := s.holds[hash]
+	if !r.blocked && !r.banned {
+		if known && (h.blocked || h.target == r.target) {
+			delete(s.holds, hash)
+		}
+		return
+	}
+	if !known {
+		makeRoom(s.holds, maxHolds)
+		h.name = nameOf(&r.who)
+	}
+	h = hold{name: h.name, target: r.target, blocked: r.blocked, seen: time.Now()}
+	if r.wait >= 0 {
+		h.until = h.seen.Add(r.wait)
+	}
+	s.holds[hash] = h
+}
+
+// makeRoom drops any one entry of a full map.
+func makeRoom[V any](m map[uint64]V, most int) {
+	for hash := range m {
+		if len(m) < most {
+			return
+		}
+		delete(m, hash)
+	}
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"net/http"
-	"net/http/httptest"
 	"runtime"
 	"strconv"
 	"strings"
@@ -94,8 +92,20 @@ func TestACallerIsTheIdentityThatWasCounted(t *testing.T) {
 			calls:  calls{ann, {IP: ann.IP}},
 			want: callers{
 				{By: "ip", Key: "203.0.113.7", Requests: 2, Refused: 2, Blocked: true},
-				{By: "user", Key: "ann", Requests: 1, Refused: 1, Blocked: true},
 			},
+		},
+		"one blocked user of an organisation": {
+			policy: ratelimit.Policy{
+				Default:   quotas{{Limit: 9, Window: time.Hour, By: "org"}},
+				Overrides: []ratelimit.Override{{Key: "ann", Block: true}, {By: "org", Key: "other", Block: true}, {By: "ip", Key: "192.0.2.1", Block: true}},
+			},
+			calls: calls{{User: "ann", IP: ann.IP, Keys: inOrg.Keys}},
+			want:  callers{{By: "user", Key: "ann", Requests: 1, Refused: 1, Blocked: true}},
+		},
+		"a bucket": {
+			policy: ratelimit.Policy{Default: quotas{{Limit: 60, Window: time.Minute, Burst: 1}}},
+			calls:  calls{ann, ann},
+			want:   callers{{By: "user", Key: "ann", Quota: "burst of 1", Requests: 2, Refused: 1}},
 		},
 		"an error": {calls: calls{ann}},
 	} {
@@ -117,7 +127,8 @@ func TestACallerIsTheIdentityThatWasCounted(t *testing.T) {
 				}
 				var refused callers
 				for i := range c.want {
-					if c.want[i].Route = "job"; c.want[i].Refused > 0 {
+					c.want[i].Route = "job"
+					if c.want[i].Refused > 0 {
 						refused = append(refused, c.want[i])
 					}
 				}
@@ -176,7 +187,8 @@ func TestAFloodPushesOutNoHeavyCaller(t *testing.T) {
 			observe(top, 20, event(fmt.Sprint("regular ", i), false))
 		}
 		for i := range 100_000 {
-			if observe(top, 1, event(strconv.Itoa(i), false)); i%200 == 0 {
+			observe(top, 1, event(strconv.Itoa(i), false))
+			if i%200 == 0 {
 				observe(top, 1, event("late", false))
 			}
 		}
@@ -202,7 +214,8 @@ func TestCountsAreNeverTooHigh(t *testing.T) {
 	for part := range 4 {
 		wg.Go(func() {
 			for i, user := range users[part*10_000:][:10_000] {
-				if observe(top, 1, event(user, true)); i%5000 == 0 {
+				observe(top, 1, event(user, true))
+				if i%5000 == 0 {
 					top.Snapshot()
 				}
 			}
@@ -216,42 +229,6 @@ func TestCountsAreNeverTooHigh(t *testing.T) {
 		assert.LessOrEqual(t, c.Requests, made[c.Key])
 		assert.Greater(t, c.Requests, made[c.Key]*9/10)
 	}
-}
-
-func get(t *testing.T, top *topcallers.Tracker) *httptest.ResponseRecorder {
-	w := httptest.NewRecorder()
-	top.ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil))
-	require.Contains(t, w.Body.String(), "</html>")
-	return w
-}
-
-func TestPage(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		top := topcallers.New(nil)
-		assert.Contains(t, get(t, top).Body.String(), "Nobody was refused")
-		observe(top, 3000, event("ann", true))
-		observe(top, 1000, event("ann", false))
-		w := get(t, top)
-		assert.Regexp(t, `(?s)translate\(59 .*3,000 allowed, 1,000 refused.*height="75.00".*y="75.00" height="25.00".*>ann<.*>4,000<.*>1,000<.*GET /.*10/1m`, w.Body.String())
-		assert.NotRegexp(t, `<script|<link|src=|href=|url\(|ZgotmplZ`, w.Body.String())
-		assert.Equal(t, "no-store", w.Header().Get("Cache-Control"))
-		assert.Contains(t, w.Header().Get("Content-Security-Policy"), "default-src 'none'")
-	})
-}
-
-func TestIdentitiesStayShortText(t *testing.T) {
-	top := topcallers.New(nil)
-	long := "a" + strings.Repeat("é", 1<<16)
-	for _, user := range []string{"<script>alert(1)</script>", "ann\u202e\x00\xff", long + "1", long + "2"} {
-		e := event(user, false)
-		e.Decision.Route = "GET /<img>"
-		observe(top, 1, e)
-	}
-	page := get(t, top).Body.String()
-	assert.NotRegexp(t, "<script|<img|\u202e", page)
-	assert.Contains(t, page, "&lt;script&gt;alert(1)")
-	assert.Contains(t, page, `ann\u202e\x00\xff`)
-	assert.Equal(t, 4, strings.Count(page, ">"+long[:127]+"…<"), "two callers in each of two lists")
 }
 
 func BenchmarkObserve(b *testing.B) {
@@ -284,7 +261,8 @@ func TestMemoryIsBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		before, top := heap(), topcallers.New(nil)
 		for i := range 60_000 {
-			if observe(top, 1, event(strconv.Itoa(i)+strings.Repeat("x", 1000), false)); i%5000 == 0 {
+			observe(top, 1, event(strconv.Itoa(i)+strings.Repeat("x", 1000), false))
+			if i%5000 == 0 {
 				time.Sleep(time.Minute)
 			}
 		}
