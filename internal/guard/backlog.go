@@ -33,6 +33,8 @@ type entry struct {
 	// progressEnd is when the progress lapses, unless it is renewed.
 	progressEnd time.Duration
 
+	// ask is the number of the last call for it, less the high bits.
+	ask     uint32
 	charges uint16 // that it stands for, for Health
 	flags
 }
@@ -102,13 +104,21 @@ func (e *entry) nextOp(kind store.Kind, now time.Duration) store.Op {
 	return 0
 }
 
-// change returns the entry's next change, if it has one that can go now.
-func (e *entry) change(t *terms, now time.Duration) (ch store.Change, due bool) {
-	op := e.nextOp(t.Key.Kind, now)
+// appendWrite appends the entry's next change, if it has one that can go now. The entry is then out.
+func (e *entry) appendWrite(writes []write, s *shard, w write, now time.Duration) []write {
+	op := e.nextOp(w.terms.Key.Kind, now)
 	if op == 0 || e.is(out) {
-		return ch, false
+		return writes
 	}
-	ch = store.Change{Op: op, Quota: t.Quota, Receipt: e.receipt, Units: e.want}
+	w.Change = e.change(op, w.terms, now)
+	w.entry, w.ask = e, s.nextAsk()
+	e.ask = uint32(w.ask)
+	e.set(out, true)
+	return append(writes, w)
+}
+
+func (e *entry) change(op store.Op, t *terms, now time.Duration) store.Change {
+	ch := store.Change{Op: op, Quota: t.Quota, Receipt: e.receipt, Units: e.want}
 	switch op {
 	case store.Add:
 		ch.InProgress = e.running(now)
@@ -124,7 +134,7 @@ func (e *entry) change(t *terms, now time.Duration) (ch store.Change, due bool) 
 	case store.Renew:
 		ch.Lease = min(t.lease, max(e.end-now, time.Millisecond)).Truncate(time.Millisecond)
 	}
-	return ch, true
+	return ch
 }
 
 // applied notes that the store has made a change, and returns the units that the count has gained.

@@ -255,10 +255,7 @@ func (g *Guard) enter(writes []write, c *Charge, now time.Duration) ([]write, er
 		if each.is(out) && each.nextOp(c.Key.Kind, now) != 0 {
 			err = errOnItsWay
 		}
-		if ch, due := each.change(&t, now); due {
-			each.set(out, true)
-			writes = append(writes, write{Change: ch, terms: &t, entry: each, charge: c, ask: s.nextAsk()})
-		}
+		writes = each.appendWrite(writes, s, write{terms: &t, charge: c}, now)
 	}
 	return writes, err
 }

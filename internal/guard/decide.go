@@ -353,6 +353,7 @@ func (d *decision) unanswered(ctx context.Context, mode store.Mode, charges []*C
 		t := c.terms()
 		e := g.blankEntry(c, &t)
 		e.set(out, true)
+		e.ask = uint32(c.ask)
 		c.aftermath().entry = e
 		b := g.memory.needBacklog(&t, d.now)
 		b.list(e)

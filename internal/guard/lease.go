@@ -137,12 +137,10 @@ func (g *Guard) appendRenewal(writes []write, h *held) []write {
 		return writes
 	}
 	e.set(renewal, true)
-	ch, due := e.change(t, now)
-	if !due || e.is(listed) {
+	if e.is(listed) {
 		return writes
 	}
-	e.set(out, true)
-	return append(writes, write{Change: ch, terms: t, entry: e, ask: s.nextAsk()})
+	return e.appendWrite(writes, s, write{terms: t}, now)
 }
 
 // stopAll starts to end all work that is running.

@@ -89,6 +89,7 @@ func (v *view) at(t time.Duration) (u use) {
 			if e.running(t) {
 				u.localInProgress += e.want
 			}
+		case e.is(out) && v.last.askedAfter(e):
 		default:
 			u.stored += e.want - e.have
 			if e.is(heldInProgress) && !e.is(inProgress) {

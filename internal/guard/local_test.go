@@ -253,6 +253,26 @@ func TestRefusalsThatCountKeepACallerOutLocally(t *testing.T) {
 	})
 }
 
+func TestARefundThatALaterAnswerShowsIsNotTakenOffTwice(t *testing.T) {
+	for _, f := range []fault{slow, losing} {
+		run(t, func(in instance) {
+			q := slots('a', 1)
+			c := in.admit(q)
+			in.servers.fail('a', f)
+			c.Refund()
+			require.Error(in, in.correct(c))
+			in.servers.fail('a', well)
+			in.another(0).admit(q)
+			in.refusal(q)
+			in.servers.fail('a', refusing)
+			for range 4 {
+				in.refusal(q)
+				time.Sleep(timeout)
+			}
+		})
+	}
+}
+
 func TestSlotsAreSharedInAnOutage(t *testing.T) {
 	run(t, func(in instance) {
 		in, q := in.another(2), slots('a', 6)

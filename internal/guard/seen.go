@@ -43,6 +43,8 @@ type seen struct {
 	asks uint64
 	streak
 
+	// ask is the number of its question, less the high bits.
+	ask       uint32
 	lockouts  uint8 // the steps that have been taken
 	banPaused bool  // a ban has started, and nothing has been admitted since
 	couldBan  bool  // the refusal would have started a ban if one was due
@@ -90,7 +92,8 @@ func (s *seen) record(t *terms, r *reply, isNew bool, asks uint64) (accepted boo
 	s.assumed = 0
 	s.epoch, s.periodEnd = r.Epoch, r.End
 	s.capacity = t.Capacity()
-	s.heard, s.asks = r.heard, asks
+	s.heard = r.heard
+	s.ask, s.asks = uint32(r.ask), asks
 	s.grows, s.fitsAt = 0, 0
 	s.trustUntil = r.asked + trusted
 	for _, wait := range [...]time.Duration{r.ResetAfter, r.Wait, r.Ban} {
@@ -108,6 +111,10 @@ func (s *seen) record(t *terms, r *reply, isNew bool, asks uint64) (accepted boo
 	s.keep(t)
 	return true
 }
+
+// askedAfter reports whether the store was asked after the entry's last call, and so has
+// probably answered with whatever that did.
+func (s *seen) askedAfter(e *entry) bool { return s.asks > 0 && int32(s.ask-e.ask) > 0 }
 
 // keep sets how long the record is of use.
 func (s *seen) keep(t *terms) {

@@ -250,6 +250,9 @@ func (g *Guard) lost(w *write, now time.Duration) (again bool) {
 	case e == nil:
 		return w.Op == store.Restore
 	case t.Key.Kind == store.InFlight:
+		if w.Op == store.Release {
+			g.assume(w, e.applied(&w.Change, &store.Answer{}, now), now)
+		}
 		e.set(mayHold, true)
 		return true
 	case w.Op == store.Renew:
@@ -271,9 +274,16 @@ func (g *Guard) lost(w *write, now time.Duration) (again bool) {
 		g.memory.unanswered.Add(w.Units)
 		g.writeWithin(idlePause) // which logs it
 	}
-	last, _ := g.memory.shard(t.id).needSeen(t.id, now)
-	last.assume(t, delta, now, e.end)
+	g.assume(w, delta, now)
 	return false
+}
+
+// assume gives the use last seen the units of a write that is taken as made.
+func (g *Guard) assume(w *write, delta int64, now time.Duration) {
+	last, _ := g.memory.shard(w.terms.id).needSeen(w.terms.id, now)
+	if delta > 0 || !last.askedAfter(w.entry) {
+		last.assume(w.terms, delta, now, w.entry.end)
+	}
 }
 
 // giveUp ends the writing of an entry whose count is corrupt. Only a reset mends that.
@@ -356,10 +366,7 @@ func (g *Guard) claim(id countID, kind store.Kind) (b *backlog, writes []write, 
 		if len(writes) == store.MaxCharges {
 			break
 		}
-		if ch, due := e.change(t, now); due {
-			e.set(out, true)
-			writes = append(writes, write{Change: ch, terms: t, entry: e, ask: s.nextAsk(), claimed: true})
-		}
+		writes = e.appendWrite(writes, s, write{terms: t, claimed: true}, now)
 	}
 	if len(writes) > 0 {
 		b.writing = make(chan struct{})
