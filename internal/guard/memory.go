@@ -157,7 +157,6 @@ func (m *memory) needBacklog(t *terms, now time.Duration) *backlog {
 	s := m.shard(t.id)
 	b := s.backlog(t.id, t.Key.Kind)
 	if b == nil {
-		m.makeRoom(s, now)
 		backlogs := s.backlogsOf(t.Key.Kind)
 		if *backlogs == nil {
 			*backlogs = map[countID]*backlog{}
@@ -174,14 +173,21 @@ func (m *memory) needBacklog(t *terms, now time.Duration) *backlog {
 }
 
 // makeRoom drops the backlogs that end soonest, while all together are past their bound.
-func (m *memory) makeRoom(s *shard, now time.Duration) {
+// It spares the one that has just grown.
+func (m *memory) makeRoom(grown *backlog, now time.Duration) {
+	s := m.shard(grown.id)
 	for m.bytes.Load() > backlogBytes {
 		from := s.passing
 		if len(from) <= len(s.billed)/256 { // a few stay, so that a flood is still limited
 			from = s.billed
 		}
-		id, found := soonest(from, (*backlog).end)
-		if !found {
+		id, found := soonest(from, func(b *backlog) time.Duration {
+			if b == grown {
+				return forever
+			}
+			return min(b.end(), forever-1)
+		})
+		if !found || from[id] == grown {
 			return
 		}
 		b := from[id]

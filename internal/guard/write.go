@@ -311,7 +311,7 @@ func (g *Guard) file(w *write) {
 func (g *Guard) filed(b *backlog, now time.Duration) {
 	g.memory.tidy(b, now)
 	if b.bytes > 0 {
-		g.memory.makeRoom(g.memory.shard(b.id), now)
+		g.memory.makeRoom(b, now)
 		g.writeWithin(idlePause)
 	}
 }
