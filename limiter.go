@@ -27,6 +27,8 @@ type Limiter struct {
 
 	mu    sync.Mutex // held to change rules
 	rules atomic.Pointer[rules.Set]
+	// newFleet says that the rules have changed since the guard was told of them.
+	newFleet atomic.Bool
 
 	waiters waitq.Queues
 	turns   waitq.Turns
@@ -59,6 +61,7 @@ func New(s store.Store, p Policy, opts *Options) (*Limiter, error) {
 		OverridesChanged: l.waiters.WakeAll,
 	})
 	l.install(set)
+	l.joinFleet()
 	return l, nil
 }
 
@@ -81,7 +84,7 @@ func (l *Limiter) Policy() Policy { return l.rules.Load().Policy.Clone() }
 
 func (l *Limiter) install(set *rules.Set) {
 	l.rules.Store(set)
-	l.guard.JoinFleet(set.Fleet())
+	l.newFleet.Store(true)
 	l.waiters.WakeAll()
 }
 
@@ -89,11 +92,21 @@ func (l *Limiter) addLimit(name string, quotas []Quota) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	set := l.rules.Load()
-	if err := set.AddLimit(name, quotas); err != nil {
-		return err
+	if !set.HasLimit(name) {
+		defer l.newFleet.Store(true)
 	}
-	l.guard.JoinFleet(set.Fleet())
-	return nil
+	return set.AddLimit(name, quotas)
+}
+
+// joinFleet tells the guard which instances share the limits: those whose rules name the
+// same counts. It waits for a decision, since a program may add thousands of routes one by one.
+func (l *Limiter) joinFleet() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.newFleet.Load() {
+		l.guard.JoinFleet(l.rules.Load().Fleet())
+		l.newFleet.Store(false)
+	}
 }
 
 // Allow decides one call of a job, an RPC or any other function, and never waits
@@ -181,6 +194,9 @@ func (l *Limiter) match(c *caller) (rules.Match, error) {
 // look returns the store's overrides. A client cannot get past a block by hanging up
 // while they are fetched.
 func (l *Limiter) look(ctx context.Context, c *caller) guard.Look {
+	if l.newFleet.Load() {
+		l.joinFleet()
+	}
 	if c.request != nil {
 		ctx = context.Background()
 	}

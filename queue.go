@@ -82,6 +82,10 @@ type heldRequest struct {
 func (h *heldRequest) hold(ctx context.Context) {
 	l := h.limiter
 	o := &h.outcome
+	if o.asked && !h.canWait(ctx, o.charges) {
+		h.refuse(ctx)
+		return
+	}
 	var longest time.Duration
 	for i := range o.charges {
 		longest = max(longest, o.charges[i].patience(true))
@@ -90,10 +94,6 @@ func (h *heldRequest) hold(ctx context.Context) {
 	defer h.waiter.Leave()
 
 	for !o.decided() && !o.Allowed {
-		if o.asked && !h.canWait(ctx, o.charges) {
-			h.refuse(ctx)
-			return
-		}
 		place := h.waiter.Turn(o.charges.needs((*charge).mayHold))
 		switch {
 		case !place.First:
@@ -102,6 +102,10 @@ func (h *heldRequest) hold(ctx context.Context) {
 			}
 		case !o.asked:
 			h.ask(ctx)
+			if o.asked && !o.Allowed && !h.canWait(ctx, o.charges) {
+				h.refuse(ctx)
+				return
+			}
 			continue
 		case place.Full:
 			h.refuse(ctx)

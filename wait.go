@@ -220,7 +220,7 @@ func (l *Limiter) sleep(ctx context.Context, w *waitq.Waiter, c *caller, o *outc
 		case <-ctx.Done():
 			return
 		}
-		l.guard.Look(ctx) // a change of the overrides wakes all waiters
+		l.look(ctx, c) // a change of the overrides wakes all waiters
 		if !overridesEnd.IsZero() && l.clock.Now().After(overridesEnd) {
 			return
 		}

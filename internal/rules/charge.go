@@ -1,8 +1,10 @@
 package rules
 
 import (
+	"cmp"
 	"math/bits"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/ratelimit/ratelimit/policy"
@@ -77,15 +79,17 @@ func (s *Set) Ban(r *Rule) *store.Ban {
 	if r.Charge.Ban == nil {
 		return nil
 	}
-	if bans := s.bans.Load(); bans != nil && (*bans)[r] != nil {
-		return (*bans)[r]
-	}
-	return r.Charge.Ban
+	linked := *s.bans.Load()
+	return cmp.Or(linked()[r], r.Charge.Ban)
 }
+
+// relinkBans has the siblings found anew. That waits for the next decision, since a
+// program may add thousands of routes one by one.
+func (s *Set) relinkBans() { s.bans.Store(new(sync.OnceValue(s.linkBans))) }
 
 // linkBans finds the siblings of each ban: the counts with the same name, another
 // window or kind, and a ban of their own.
-func (s *Set) linkBans() {
+func (s *Set) linkBans() map[*Rule]*store.Ban {
 	banning := slices.DeleteFunc(s.rulesInForce(), func(r *Rule) bool { return r.Charge.Ban == nil })
 
 	counts := map[string][]store.Key{} // by name, and without it
@@ -105,5 +109,5 @@ func (s *Set) linkBans() {
 		}
 		bans[r] = &ban
 	}
-	s.bans.Store(&bans)
+	return bans
 }

@@ -66,7 +66,7 @@ func compile(p policy.Policy, given *limits, env Env) (*Set, error) {
 	}
 	c.addOverrides(p.Overrides)
 	s.named = c.named
-	s.linkBans()
+	s.relinkBans()
 	return s, errors.Join(c.errs...)
 }
 
@@ -92,7 +92,7 @@ func (s *Set) AddLimit(name string, quotas []policy.Quota) error {
 	if len(c.errs) == 0 {
 		s.limits.byName.Store(name, rules)
 		maps.Copy(s.named, c.named)
-		s.linkBans()
+		s.relinkBans()
 	}
 	return errors.Join(c.errs...)
 }

@@ -25,7 +25,7 @@ type Set struct {
 	defaults  []*Rule
 	allRoutes []*Rule
 	named     map[store.Key]*Rule // the first rule on each named count
-	bans      atomic.Pointer[map[*Rule]*store.Ban]
+	bans      atomic.Pointer[func() map[*Rule]*store.Ban]
 }
 
 // limits holds the rules given to Limit, which outlast a policy.
@@ -76,6 +76,12 @@ func (s *Set) ForCall(name string, allRoutes bool) (m Match, known bool) {
 
 // ForAllRoutes returns the rules of Policy.AllRoutes alone.
 func (s *Set) ForAllRoutes() Match { return Match{Set: s, Rules: s.allRoutes, Route: AllRoutes} }
+
+// HasLimit reports whether a name has been given to Limit.
+func (s *Set) HasLimit(name string) bool {
+	_, given := s.limits.byName.Load(name)
+	return given
+}
 
 // Entries returns the entries that match, most specific first.
 func (s *Set) Entries(q route.Query) []*route.Entry { return s.table.Match(nil, q) }

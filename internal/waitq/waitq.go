@@ -76,7 +76,7 @@ type Place struct {
 	// These are for a waiter that is not first.
 	Key   store.Key // the count that it waits for
 	Hold  Hold      // of the first ahead
-	Units int64     // that those ahead want of the count; summed only for a bounded waiter
+	Units int64     // that those ahead want of the count; summed only for a bounded waiter that has a place
 }
 
 // Waiter is one goroutine's place. Only that goroutine may call its methods.
@@ -230,11 +230,14 @@ func (w *Waiter) Turn(needs []Need) Place {
 	}
 	if w.bounded {
 		place.Full = full || len(q.waiters) >= maxPerCount && !slices.Contains(w.places, key)
+	}
+	if place.Full {
+		return place
+	}
+	if w.bounded {
 		place.Units = q.unitsAhead(w, place.Key)
 	}
-	if !place.Full {
-		w.standIn([]store.Key{key})
-	}
+	w.standIn([]store.Key{key})
 	return place
 }
 

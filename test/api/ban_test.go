@@ -18,7 +18,7 @@ func TestABanStartsWithARefusal(t *testing.T) {
 	eachStore(t, func(t *testing.T, s store.Store) {
 		l := newLimiter(t, s, ratelimit.Policy{Default: quotas{{Limit: 100, Window: time.Minute, Meter: "tokens", Ban: time.Hour}}}, metering)
 		assert.False(t, allow(t, l, spending(101)).Binding.Banned, "an empty count would not admit it either")
-		assert.True(t, allow(t, l, spending(100)).Allowed)
+		spend(t, l, 100)
 		peeked, err := l.Peek(t.Context(), spending(1))
 		require.NoError(t, err)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
@@ -59,7 +59,10 @@ func TestABanAfterCountedFailures(t *testing.T) {
 	eachStore(t, func(t *testing.T, s store.Store) {
 		l := newLimiter(t, s, failedLogins)
 		wrong, right := l.Handler(answering(401)), l.Handler(answering(200))
-		slow := l.Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { time.Sleep(time.Second); w.WriteHeader(http.StatusOK) }))
+		slow := l.Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			time.Sleep(3 * time.Second)
+			w.WriteHeader(http.StatusOK)
+		}))
 		go send(slow, "GET /")
 		synctest.Wait()
 		assert.Equal(t, []int{401, 401, 429}, codes(wrong, "GET /", "GET /", "GET /"))

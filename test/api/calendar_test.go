@@ -72,7 +72,10 @@ func TestAChangedZoneRefillsNothingAndALateRefundFreesNothing(t *testing.T) {
 		daily := ratelimit.Quota{Limit: 1000, Period: ratelimit.Daily, Meter: "tokens", Label: "daily"}
 		l := newLimiter(t, s, ratelimit.Policy{Default: quotas{daily}}, metering)
 		d := allow(t, l, spending(1000))
-		assert.Equal(t, ratelimit.Usage{Label: "daily", By: "user", Limit: 1000, Used: 1000, Period: ratelimit.Daily, ResetAfter: 24 * time.Hour}, d.Binding)
+		assert.Equal(t, ratelimit.Usage{
+			Label: "daily", By: "user", Limit: 1000, Used: 1000, Period: ratelimit.Daily, ResetAfter: 24 * time.Hour,
+			PeriodStart: date(t, "2000-01-01T00:00:00Z"), PeriodEnd: date(t, "2000-01-02T00:00:00Z"),
+		}, d.Binding)
 
 		daily.Zone = "Asia/Tokyo"
 		require.NoError(t, l.SetPolicy(ratelimit.Policy{Default: quotas{daily}}))

@@ -53,12 +53,23 @@ func eachStore(t *testing.T, test func(*testing.T, store.Store)) {
 	})
 }
 
+// everyStore runs a test that does not go by the clock on real Redis too.
+func everyStore(t *testing.T, test func(*testing.T, store.Store)) {
+	eachStore(t, test)
+	t.Run("redis", func(t *testing.T) { test(t, realRedis{redisstore.New(redistest.Start(t).Client(), nil)}) })
+}
+
+type realRedis struct{ store.Store }
+
 // newLimiter reads the user from a header of that name, unless opts says otherwise.
 func newLimiter(t testing.TB, s store.Store, p ratelimit.Policy, opts ...ratelimit.Options) *ratelimit.Limiter {
 	t.Helper()
 	o := append(opts, ratelimit.Options{})[0]
 	if o.User == nil {
 		o.User = ratelimit.Header("User")
+	}
+	if _, slow := s.(realRedis); slow {
+		o.Timeout = patient.Timeout
 	}
 	l, err := ratelimit.New(s, p, &o)
 	require.NoError(t, err)
@@ -99,6 +110,15 @@ func allow(t testing.TB, l *ratelimit.Limiter, c ratelimit.Call) ratelimit.Decis
 	t.Helper()
 	d, err := l.Allow(context.Background(), c)
 	require.NoError(t, err)
+	return d
+}
+
+// spend admits a call by ann, and makes its cost in tokens final.
+func spend(t testing.TB, l *ratelimit.Limiter, cost int64) ratelimit.Decision {
+	t.Helper()
+	d := allow(t, l, spending(cost))
+	require.True(t, d.Allowed)
+	require.NoError(t, l.Settle(context.Background(), d, "tokens", cost))
 	return d
 }
 

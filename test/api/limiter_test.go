@@ -31,7 +31,7 @@ func spending(cost int64) ratelimit.Call {
 func TestDecision(t *testing.T) {
 	eachStore(t, func(t *testing.T, s store.Store) {
 		l := newLimiter(t, s, ratelimit.Policy{Default: quotas{per(1, time.Minute), tokens}}, metering)
-		allow(t, l, spending(600))
+		spend(t, l, 600)
 		time.Sleep(time.Second)
 		minute := ratelimit.Usage{By: "user", Limit: 1, Used: 1, Window: time.Minute, ResetAfter: 59 * time.Second, Exceeded: true}
 		budget := ratelimit.Usage{Name: "tokens", By: "user", Limit: 1000, Used: 600, Remaining: 400, Window: time.Hour, ResetAfter: 3599 * time.Second}
@@ -89,6 +89,7 @@ func TestAllowReturnsADoneContextsError(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newRemote()
 		l := newLimiter(t, s, ratelimit.Policy{Default: hourly(1)}, ratelimit.Options{Logger: new(logbook).logger()})
+		allow(t, l, ratelimit.Call{User: "bob"})
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 		defer cancel()
 		s.link.Store(linkHung)
@@ -103,6 +104,7 @@ func TestAllowReturnsADoneContextsError(t *testing.T) {
 		start = time.Now()
 		assert.True(t, allow(t, l, ann).Allowed, "the abandoned call was charged")
 		assert.Zero(t, time.Since(start), "the outage went unnoticed")
+		s.link.Store(linkUp)
 		time.Sleep(time.Minute)
 	})
 }
@@ -114,7 +116,7 @@ func TestWait(t *testing.T) {
 		for i := range 3 {
 			d, err := l.Wait(t.Context(), spending(1000))
 			require.NoError(t, err)
-			assert.True(t, d.Allowed)
+			require.NoError(t, l.Settle(t.Context(), d, "tokens", 1000))
 			assert.Equal(t, time.Duration(i)*time.Hour, time.Since(start))
 		}
 		assert.EqualValues(t, 5, s.takes.Load()-s.peeks.Load())

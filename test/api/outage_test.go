@@ -77,11 +77,11 @@ func TestCorrectionsDuringAnOutage(t *testing.T) {
 	inOutage(t, ratelimit.Policy{Default: quotas{tokens}}, func(t *testing.T, l *ratelimit.Limiter, s *remote, _ *logbook) {
 		stored := allow(t, l, spending(500))
 		s.link.Store(linkHung)
-		local := allow(t, l, spending(1000))
+		local := allow(t, l, spending(500))
 		time.Sleep(2 * time.Second)
 
 		require.NoError(t, l.Settle(t.Context(), local, "tokens", 1))
-		assert.True(t, allow(t, l, spending(999)).Allowed)
+		assert.True(t, allow(t, l, spending(499)).Allowed)
 		_, peekErr := l.Peek(t.Context(), ann)
 		_, peekAllErr := l.PeekAll(t.Context(), ann)
 		for _, err := range []error{peekErr, peekAllErr, l.Reset(t.Context(), ann), l.ResetAll(t.Context(), ann), l.Refund(t.Context(), stored)} {
@@ -90,15 +90,17 @@ func TestCorrectionsDuringAnOutage(t *testing.T) {
 
 		s.link.Store(linkUp)
 		time.Sleep(time.Second)
-		require.NoError(t, l.Refund(t.Context(), stored), "a refund that was never sent can be tried again")
-		assert.Empty(t, used(t, l, ann))
+		assert.Equal(t, map[string]int64{"tokens": 500}, used(t, l, ann))
+		require.NoError(t, l.Refund(t.Context(), stored), "the refund has been made meanwhile")
+		assert.Equal(t, map[string]int64{"tokens": 500}, used(t, l, ann))
 	})
 }
 
 func TestIdleLimiterStopsProbingAndStillRecovers(t *testing.T) {
-	inOutage(t, ratelimit.Policy{Default: hourly(9)}, func(t *testing.T, l *ratelimit.Limiter, s *remote, log *logbook) {
+	inOutage(t, ratelimit.Policy{Default: hourly(9), Outage: ratelimit.OutageDeny}, func(t *testing.T, l *ratelimit.Limiter, s *remote, log *logbook) {
 		s.link.Store(linkHung)
-		allow(t, l, ann)
+		_, err := l.Allow(t.Context(), ann)
+		require.ErrorIs(t, err, ratelimit.ErrUnavailable)
 		time.Sleep(time.Minute)
 		takes := s.takes.Load()
 		s.link.Store(linkUp)
@@ -124,7 +126,7 @@ func TestFlakyLinkGivesFewLogLinesAndNoFreshQuota(t *testing.T) {
 }
 
 func TestDeadShardLeavesTheOtherCountsExact(t *testing.T) {
-	p := ratelimit.Policy{Default: hourly(2), AllRoutes: quotas{{Limit: 3, Window: time.Hour, By: "all"}}}
+	p := ratelimit.Policy{Default: hourly(2), AllRoutes: quotas{{Limit: 4, Window: time.Hour, By: "all"}}}
 	inOutage(t, p, func(t *testing.T, l *ratelimit.Limiter, s *remote, _ *logbook) {
 		status := func(user string) int { return send(l.Handler(ok), "GET /", "User", user).Code }
 		status("ann")

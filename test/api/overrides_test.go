@@ -453,3 +453,16 @@ func TestAPolicyInDryRunChargesNothingForWhatItWouldRefuse(t *testing.T) {
 		assert.True(t, d.Allowed)
 	})
 }
+
+func TestAnEventSaysWhoIsBlocked(t *testing.T) {
+	var blockedBy [][]string
+	opts := metering
+	opts.Observe = observer(func(e ratelimit.Event) { blockedBy = append(blockedBy, e.BlockedBy) })
+	l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: hourly(9), Overrides: overrides{
+		{Key: "ann", Block: true, Until: date(t, "9999-12-31T00:00:00Z")}, {By: "org", Key: "acme", Factor: 2},
+	}}, opts)
+	allow(t, l, ratelimit.Call{User: "bob", Keys: keys{"org": "acme"}})
+	d := allow(t, l, ratelimit.Call{User: "ann", Keys: keys{"org": "acme"}})
+	assert.Equal(t, [][]string{nil, {"user"}}, blockedBy)
+	assert.Greater(t, d.RetryAfter+time.Second, 50*365*24*time.Hour, "rounding the wait up overflows")
+}

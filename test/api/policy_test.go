@@ -2,6 +2,7 @@ package api_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"testing"
@@ -148,5 +149,31 @@ func TestDryRunEntryLeavesTheRestInForce(t *testing.T) {
 			require.NoError(t, l.SetPolicy(ratelimit.Policy{Routes: routes{line: hourly(1)}}))
 			assert.Equal(t, []int{429}, codes(l.Handler(ok), line), "switching it on keeps usage")
 		})
+	}
+}
+
+func TestADryRunFailsNoRequest(t *testing.T) {
+	failing := func(*http.Request) (string, error) { return "", errors.New("s3cret") }
+	nothing := func(*http.Request) (string, error) { return "", nil }
+	badLimit := func(_ context.Context, _ ratelimit.Call, q ratelimit.Quota) (int64, bool) { return -7, q.By == "user" }
+	for name, opts := range map[string]ratelimit.Options{
+		"User": {User: failing}, "Plan": {Plan: failing}, "no identity": {IP: nothing}, "LimitFor": {LimitFor: badLimit}, "Route": {Route: failing},
+	} {
+		trial := ratelimit.Quota{Limit: 9, Window: time.Hour, By: "user", Plans: map[string]int64{"pro": 99}}
+		everybody := ratelimit.Quota{Limit: 1, Window: time.Hour, By: "all"}
+		var log logbook
+		opts.Logger = log.logger()
+		l := newLimiter(t, memstore.New(nil), ratelimit.Policy{DryRun: true, Default: quotas{trial}}, opts)
+		assert.Equal(t, []int{200}, codes(l.Handler(ok), "GET /"), name)
+		assert.Contains(t, log.String(), "a dry run was left out", name)
+		assert.NotContains(t, log.String(), "s3cret")
+		if name == "Route" {
+			continue // an enforced quota cannot do without it
+		}
+
+		trial.DryRun = true
+		opts.LimitFor = nil
+		l = newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: quotas{trial, everybody}}, opts)
+		assert.Equal(t, []int{200, 429}, codes(l.Handler(ok), "GET /", "GET /"), name)
 	}
 }

@@ -223,7 +223,7 @@ func TestRefundIsNilOnlyWhenDone(t *testing.T) {
 	for link, test := range map[int32]struct {
 		doneAtLast bool
 		used       int64
-	}{linkRefused: {true, 100}, linkHung: {false, 600}, linkLosesAll: {false, 100}} {
+	}{linkRefused: {true, 100}, linkHung: {true, 100}, linkLosesAll: {false, 100}} {
 		onRemote(t, func(t *testing.T, s *remote) {
 			l := newLimiter(t, s, ratelimit.Policy{Default: quotas{tokens}}, metering)
 			allow(t, l, spending(100))
@@ -358,7 +358,7 @@ func TestDraftFields(t *testing.T) {
 		assert.Equal(t, [2]string{
 			`"tokens";q=1000;w=3600, "points";q=10;w=3600, ` +
 				`"/kinds:user:in-flight";q=2;qu="concurrent-requests", "/kinds:user:month";q=70;w=2678400`,
-			`"/kinds:user:in-flight";r=1`,
+			`"points";r=9;t=3600`,
 		}, fields(h, "GET /kinds"))
 
 		outer := l.Limit("outer", ratelimit.Quota{Limit: 9, Window: time.Hour, Label: "x"})

@@ -3,6 +3,7 @@ package api_test
 import (
 	"bufio"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -205,4 +206,17 @@ func TestThePathValuesOfARouterFurtherOutAreNotWrittenTo(t *testing.T) {
 	l.Handler(inner).ServeHTTP(httptest.NewRecorder(), r)
 	assert.Equal(t, []string{"acme", "7"}, []string{r.PathValue("org"), r.PathValue("id")})
 	assert.Empty(t, sharing.PathValue("id"))
+}
+
+func TestADecisionThatWentThroughJSONCorrectsNothing(t *testing.T) {
+	l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: quotas{tokens}}, metering)
+	for _, cost := range []int64{1000, 1} {
+		text, err := json.Marshal(allow(t, l, spending(cost)))
+		require.NoError(t, err)
+		var d ratelimit.Decision
+		require.NoError(t, json.Unmarshal(text, &d))
+		for _, err := range []error{l.Refund(t.Context(), d), l.Settle(t.Context(), d, "tokens", 1), l.Release(t.Context(), d)} {
+			assert.Equal(t, d.Allowed, err != nil, "only a refusal needs no receipt")
+		}
+	}
 }

@@ -248,3 +248,49 @@ func TestAWaiterIsNotWokenByACountThatDoesNotHoldItUp(t *testing.T) {
 		assert.EqualValues(t, 3, decisions.Load())
 	})
 }
+
+func TestWaitOutlastsAShareThatIsUsedUp(t *testing.T) {
+	onRemote(t, func(t *testing.T, s *remote) {
+		l := sharing(t, s, 4, nil, ratelimit.Quota{Limit: 100, Period: ratelimit.Monthly})
+		s.link.Store(linkRefused)
+		assert.Equal(t, 25, admitted(t, l, ann, 30))
+		assert.Equal(t, 5*time.Second, allow(t, l, ann).RetryAfter)
+
+		time.AfterFunc(time.Second, func() { s.link.Store(linkUp) })
+		ctx, cancel := context.WithTimeout(t.Context(), 4*time.Second)
+		defer cancel()
+		d, err := l.Wait(ctx, ann)
+		require.NoError(t, err)
+		assert.EqualValues(t, 26, d.Binding.Used)
+	})
+}
+
+func TestInstancesTakeTurnsOnSlots(t *testing.T) {
+	for _, workers := range [][2]int{{2, 2}, {8, 1}} {
+		for _, job := range []time.Duration{7 * time.Millisecond, 53 * time.Millisecond, 701 * time.Millisecond} {
+			onRemote(t, func(t *testing.T, s *remote) {
+				ctx, cancel := context.WithTimeout(t.Context(), 15*time.Second)
+				defer cancel()
+				var jobs [2]atomic.Int64
+				var wg sync.WaitGroup
+				for i := range jobs {
+					l := newLimiter(t, s, ratelimit.Policy{Default: quotas{{Limit: 2, InFlight: true}}})
+					for range workers[i] {
+						wg.Go(func() {
+							for d, err := l.Wait(ctx, ann); err == nil; d, err = l.Wait(ctx, ann) {
+								time.Sleep(job)
+								jobs[i].Add(1)
+								assert.NoError(t, l.Release(ctx, d))
+							}
+						})
+					}
+					time.Sleep(3 * time.Millisecond)
+				}
+				wg.Wait()
+				total := jobs[0].Load() + jobs[1].Load()
+				assert.GreaterOrEqual(t, 5*min(jobs[0].Load(), jobs[1].Load()), total, "%v workers, jobs of %v", workers, job)
+				assert.Greater(t, time.Duration(total)*job, 24*time.Second, "the slots were idle for over a fifth of the time")
+			})
+		}
+	}
+}

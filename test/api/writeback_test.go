@@ -56,14 +56,14 @@ func TestAFlappingStoreGivesNoSecondAllowance(t *testing.T) {
 	for _, link := range []int32{linkRefused, linkHung, linkLosesAll} {
 		for _, pause := range []time.Duration{0, 210 * time.Millisecond, time.Minute} {
 			eachKind(t, 10, func(t *testing.T, s *remote, q ratelimit.Quota) {
-				l, total := sharing(t, s, 1, nil, q), 0
+				l, total := sharing(t, s, 0, nil, q), 0
 				for round := range 13 {
 					s.link.Store(link * int32(round%2))
 					time.Sleep(pause)
 					total += admitted(t, l, ann, 1+round%3)
 				}
 				assert.Equal(t, 10, total, "link %d, pause %v", link, pause)
-				time.Sleep(time.Second)
+				time.Sleep(30 * time.Second) // until no charge is in progress
 				assert.Greater(t, allow(t, l, ann).RetryAfter, 30*time.Minute)
 				if link == linkRefused {
 					assert.Equal(t, map[string]int64{"": 10}, used(t, l, ann))
@@ -87,7 +87,7 @@ func TestLocalCountsOutliveALargeOutage(t *testing.T) {
 		assert.Equal(t, 1, admitted(t, l, ann, 2))
 		s.link.Store(linkUp)
 		time.Sleep(time.Minute)
-		assert.Empty(t, used(t, l, ann), "nothing is written back without Instances")
+		assert.Equal(t, map[string]int64{"": 1}, used(t, l, ann))
 		s.link.Store(linkRefused)
 		assert.Zero(t, admitted(t, l, ann, 2))
 	})
@@ -114,7 +114,12 @@ func TestRetryAfterIsTrueDuringAnOutage(t *testing.T) {
 			s.link.Store(linkRefused)
 			assert.Equal(t, 20*time.Minute, allow(t, l, ann).RetryAfter, "when the oldest charge expires")
 			for range 6 {
-				if d := allow(t, l, ann); !d.Allowed {
+				d := allow(t, l, ann)
+				for !d.Allowed && d.RetryAfter == 5*time.Second { // only the share is used up
+					time.Sleep(d.RetryAfter)
+					d = allow(t, l, ann)
+				}
+				if !d.Allowed {
 					require.Positive(t, d.RetryAfter)
 					time.Sleep(d.RetryAfter - time.Millisecond)
 					require.False(t, allow(t, l, ann).Allowed)
@@ -128,7 +133,7 @@ func TestRetryAfterIsTrueDuringAnOutage(t *testing.T) {
 
 func TestWriteBackIncludesCorrections(t *testing.T) {
 	eachKind(t, 10_000, func(t *testing.T, s *remote, q ratelimit.Quota) {
-		l, ctx := sharing(t, s, 1, nil, q), t.Context()
+		l, ctx := sharing(t, s, 0, nil, q), t.Context()
 		stored := allow(t, l, spending(1000))
 		s.link.Store(linkRefused)
 		var local []ratelimit.Decision
@@ -144,7 +149,9 @@ func TestWriteBackIncludesCorrections(t *testing.T) {
 		other := sharing(t, s, 0, nil, q)
 		assert.Equal(t, map[string]int64{"": 4221}, used(t, other, ann))
 
-		require.NoError(t, errors.Join(l.Settle(ctx, stored, "tokens", 1), l.Refund(ctx, local[2]), l.Settle(ctx, local[3], "tokens", 50)))
+		require.NoError(t, l.Settle(ctx, stored, "tokens", 1))
+		require.NoError(t, l.Refund(ctx, local[2]))
+		require.NoError(t, l.Settle(ctx, local[3], "tokens", 50))
 		time.Sleep(time.Second)
 		assert.Equal(t, map[string]int64{"": 171}, used(t, other, ann), "corrections after the write-back")
 		allow(t, l, spending(1))
@@ -156,7 +163,7 @@ func TestWriteBackIncludesCorrections(t *testing.T) {
 func TestAChargeThatIsWrittenBackKeepsItsTime(t *testing.T) {
 	onRemote(t, func(t *testing.T, s *remote) {
 		list := quotas{{Limit: 9, Window: 30 * time.Minute, Name: "sliding"}, {Limit: 9, Period: ratelimit.Daily, Name: "daily"}}
-		l := sharing(t, s, 1, nil, list...)
+		l := sharing(t, s, 0, nil, list...)
 		time.Sleep(23*time.Hour + 30*time.Minute)
 		s.link.Store(linkRefused)
 		for range 3 { // at 23:30, 23:50 and 0:10
@@ -174,7 +181,7 @@ func TestAChargeThatIsWrittenBackKeepsItsTime(t *testing.T) {
 
 func TestWhatMayHaveReachedTheStoreIsNotWrittenBack(t *testing.T) {
 	eachKind(t, 100, func(t *testing.T, s *remote, q ratelimit.Quota) {
-		l := sharing(t, s, 1, nil, q)
+		l := sharing(t, s, 0, nil, q)
 		s.link.Store(linkLosesAll)
 		assert.Equal(t, 10, admitted(t, l, ann, 10))
 		s.link.Store(linkUp)
@@ -194,7 +201,7 @@ func (s losingWrites) Adjust(ctx context.Context, changes []store.Change) ([]sto
 func TestAWriteBackWhoseReplyIsLostIsNotRepeated(t *testing.T) {
 	eachKind(t, 100, func(t *testing.T, s *remote, q ratelimit.Quota) {
 		var log logbook
-		l := sharing(t, losingWrites{s}, 1, &log, q)
+		l := sharing(t, losingWrites{s}, 0, &log, q)
 		s.link.Store(linkRefused)
 		admitted(t, l, ann, 7)
 		s.link.Store(linkUp)
@@ -204,31 +211,29 @@ func TestAWriteBackWhoseReplyIsLostIsNotRepeated(t *testing.T) {
 	})
 }
 
-func TestWriteBackIsBoundedInMemoryAndRate(t *testing.T) {
+func TestALargeBacklogIsWrittenWhole(t *testing.T) {
 	onRemote(t, func(t *testing.T, s *remote) {
 		var log logbook
-		l := sharing(t, s, 1, &log, ratelimit.Quota{Limit: 9, Period: ratelimit.Monthly})
+		l := sharing(t, s, 0, &log, ratelimit.Quota{Limit: 9, Period: ratelimit.Monthly})
 		s.link.Store(linkRefused)
-		for i := range 30_123 {
+		for i := range 40_000 {
 			allow(t, l, ratelimit.Call{User: fmt.Sprint(i)})
 		}
 		time.Sleep(time.Second)
-		before := s.adjusts.Load()
+		assert.Equal(t, ratelimit.Health{Degraded: true, Instances: 1, Unwritten: 40_000}, l.Health())
 		s.link.Store(linkUp)
 		time.Sleep(time.Second)
-		assert.InDelta(t, 2500, s.adjusts.Load()-before, 800)
-
-		last := ratelimit.Call{User: "29999"}
-		assert.EqualValues(t, 2, allow(t, l, last).Binding.Used, "a decision counts what is not written yet")
+		assert.EqualValues(t, 2, allow(t, l, ratelimit.Call{User: "39999"}).Binding.Used, "a decision counts what is not written yet")
 		time.Sleep(time.Minute)
-		assert.EqualValues(t, 30_000, s.adjusts.Load()-before)
-		assert.Contains(t, log.String(), "dropped=123")
+		assert.Equal(t, ratelimit.Health{Instances: 1}, l.Health())
+		assert.EqualValues(t, 40_000, s.adjusts.Load())
+		assert.NotContains(t, log.String(), "dropped")
 	})
 }
 
 func TestAResetDropsWhatWasNotWrittenBack(t *testing.T) {
 	onRemote(t, func(t *testing.T, s *remote) {
-		l := sharing(t, s, 1, nil, per(2, time.Hour))
+		l := sharing(t, s, 0, nil, per(2, time.Hour))
 		s.link.Store(linkRefused)
 		admitted(t, l, ann, 2)
 		synctest.Wait()
@@ -257,7 +262,7 @@ func TestSlotsAreSharedInAnOutage(t *testing.T) {
 
 func TestASettlementWaitsForAsLongAsAnyQuotaCountsIt(t *testing.T) {
 	onRemote(t, func(t *testing.T, s *remote) {
-		l := sharing(t, s, 1, nil, ratelimit.Quota{Limit: 1000, Window: time.Second, Meter: "tokens", Name: "second"},
+		l := sharing(t, s, 0, nil, ratelimit.Quota{Limit: 1000, Window: time.Second, Meter: "tokens", Name: "second"},
 			ratelimit.Quota{Limit: 1000, Period: ratelimit.Monthly, Meter: "tokens", Name: "month"})
 		d := allow(t, l, spending(1))
 		s.link.Store(linkRefused)
@@ -271,7 +276,7 @@ func TestASettlementWaitsForAsLongAsAnyQuotaCountsIt(t *testing.T) {
 
 func TestAdmissionsThatTimedOutCountBesideOnesThatExpire(t *testing.T) {
 	onRemote(t, func(t *testing.T, s *remote) {
-		l := sharing(t, s, 1, nil, per(1000, 10*time.Second))
+		l := sharing(t, s, 0, nil, per(1000, 10*time.Second))
 		allow(t, l, ann)
 		time.Sleep(9900 * time.Millisecond)
 		total := admitted(t, l, ann, 500)
@@ -283,20 +288,20 @@ func TestAdmissionsThatTimedOutCountBesideOnesThatExpire(t *testing.T) {
 	})
 }
 
-// droppingWrites lets every Adjust time out without applying it.
-type droppingWrites struct{ *remote }
+// stallingWrites lets the first few Adjusts time out without applying them.
+type stallingWrites struct{ *remote }
 
-func (s droppingWrites) Adjust(ctx context.Context, changes []store.Change) ([]store.Answer, error) {
-	if changes[0].Op != store.Add {
+func (s stallingWrites) Adjust(ctx context.Context, changes []store.Change) ([]store.Answer, error) {
+	if s.adjusts.Add(1) > 3 {
 		return s.remote.Adjust(ctx, changes)
 	}
 	<-ctx.Done()
-	return nil, ctx.Err()
+	return nil, fmt.Errorf("%w: %w", store.ErrNotApplied, ctx.Err())
 }
 
-func TestAWriteBackThatIsLostGivesNoSecondAllowance(t *testing.T) {
+func TestAWriteBackThatTimesOutGivesNoSecondAllowance(t *testing.T) {
 	eachKind(t, 10, func(t *testing.T, s *remote, q ratelimit.Quota) {
-		l := sharing(t, droppingWrites{s}, 1, nil, q, ratelimit.Quota{Limit: 12, Window: time.Minute, Ban: time.Hour, Name: "banning"})
+		l := sharing(t, stallingWrites{s}, 0, nil, q, ratelimit.Quota{Limit: 12, Window: time.Minute, Ban: time.Hour, Name: "banning"})
 		s.link.Store(linkRefused)
 		assert.Equal(t, 7, admitted(t, l, ann, 7))
 		s.link.Store(linkUp)
@@ -308,7 +313,7 @@ func TestAWriteBackThatIsLostGivesNoSecondAllowance(t *testing.T) {
 
 func TestRefundingAChargeThatHasExpiredFreesNothingInAnOutage(t *testing.T) {
 	eachKind(t, 10, func(t *testing.T, s *remote, q ratelimit.Quota) {
-		l := sharing(t, s, 1, nil, q)
+		l := sharing(t, s, 0, nil, q)
 		old := allow(t, l, spending(10))
 		time.Sleep(31 * 24 * time.Hour)
 		allow(t, l, spending(10))

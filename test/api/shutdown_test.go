@@ -1,0 +1,91 @@
+package api_test
+
+import (
+	"context"
+	"net/http"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/store"
+)
+
+func TestShutdownSettlesRunningWorkOnce(t *testing.T) {
+	everyStore(t, func(t *testing.T, s store.Store) {
+		settled := make(chan int64, 9)
+		opts := metering
+		opts.OnSettled = func(_ context.Context, s ratelimit.Settlement) { settled <- s.Cost }
+		billed := tokens
+		billed.Statuses = []string{"2xx"}
+		l := newLimiter(t, s, ratelimit.Policy{Default: quotas{billed, {Limit: 2, InFlight: true}}}, opts)
+
+		var running, ended sync.WaitGroup
+		goOn := make(chan struct{})
+		work := func(ctx context.Context) error {
+			ratelimit.SetCost(ctx, "tokens", 40)
+			running.Done()
+			<-goOn
+			ratelimit.SetCost(ctx, "tokens", 900)
+			ratelimit.SetStatus(ctx, 500)
+			return nil
+		}
+		running.Add(2)
+		d := allow(t, l, spending(100))
+		ended.Go(func() { assert.NoError(t, l.Run(t.Context(), d, work)) })
+		ended.Go(func() {
+			send(l.Handler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _ = work(r.Context()) })), "GET /", "User", "ann")
+		})
+		running.Wait()
+
+		require.NoError(t, l.Shutdown(t.Context()))
+		assert.Equal(t, map[string]int64{"tokens": 80}, used(t, l, ann))
+		close(goOn)
+		ended.Wait()
+		assert.Equal(t, map[string]int64{"tokens": 80}, used(t, l, ann))
+		require.Len(t, settled, 2)
+		assert.EqualValues(t, 40, <-settled)
+	})
+}
+
+func TestShutdownSaysWhatItCouldNotWrite(t *testing.T) {
+	onRemote(t, func(t *testing.T, s *remote) {
+		l := sharing(t, s, 0, nil, per(9, time.Hour))
+		s.link.Store(linkRefused)
+		admitted(t, l, ann, 7)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		require.ErrorContains(t, l.Shutdown(ctx), "7")
+		s.link.Store(linkUp)
+		require.NoError(t, l.Shutdown(t.Context()))
+		assert.Equal(t, map[string]int64{"": 7}, used(t, sharing(t, s, 0, nil, per(9, time.Hour)), ann))
+	})
+}
+
+func TestInstancesThatNameTheSameCountsCountEachOther(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		var fleet []*ratelimit.Limiter
+		for _, window := range []time.Duration{time.Hour, time.Hour, time.Minute} {
+			l := newLimiter(t, s, ratelimit.Policy{Default: hourly(99)})
+			l.Limit("job", per(9, window))
+			fleet = append(fleet, l)
+		}
+		count := func(fleet []*ratelimit.Limiter) (instances []int) {
+			for range 3 {
+				instances = nil
+				for _, l := range fleet {
+					allow(t, l, ann)
+					time.Sleep(time.Second)
+					instances = append(instances, l.Health().Instances)
+				}
+			}
+			return instances
+		}
+		assert.Equal(t, []int{2, 2, 1}, count(fleet))
+		require.NoError(t, fleet[1].Shutdown(t.Context()))
+		assert.Equal(t, []int{1}, count(fleet[:1]))
+	})
+}
