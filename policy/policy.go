@@ -199,8 +199,9 @@ const (
 // Override is an exception for one caller, a network or everybody. It is listed in
 // a [Policy], or kept in the store by Limiter.SetOverride.
 //
-// Of the networks that hold a caller's address, only the longest applies. Block
-// beats Exempt. A key function that only an override needs, and that fails, means
+// An identity can have one override of each effect for each Quota. Of the networks that
+// hold a caller's address, the longest with an override that has no Quota hides the shorter.
+// Block beats Exempt. A key function that only an override needs, and that fails, means
 // that the override does not apply.
 type Override struct {
 	// By and Key say whom it is for: "user" (also "") and a user; "ip" and an
@@ -229,6 +230,7 @@ type Override struct {
 	Note string
 
 	// Quota is a Label or Name. The effect then reaches only that quota. It rules out Plan.
+	// A Block with a Quota refuses only the requests to which that quota applies.
 	Quota string
 	// Extra is units added to the limit, after Factor. It needs Quota.
 	Extra int64

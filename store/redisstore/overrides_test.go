@@ -92,9 +92,9 @@ func describeOverrides(list []store.Override) (described []string) {
 	return described
 }
 
-// records returns the ID and the value of each record in a user's bucket, in order.
-func (r *overridesRig) records(user string) (list []string) {
-	bytes := []byte(r.client.Get(r.Context(), bucketKeyOf(user)).Val())
+// records returns the ID and the value of each record in a bucket, in order.
+func (r *overridesRig) records(key string) (list []string) {
+	bytes := []byte(r.client.Get(r.Context(), key).Val())
 	require.Equal(r, "RP", string(bytes[:2]))
 	for bytes = bytes[2:]; len(bytes) > 0; {
 		idEnd := 10 + binary.BigEndian.Uint16(bytes[6:])
@@ -128,15 +128,15 @@ func TestOverridesAreStoredForTheReleaseToRead(t *testing.T) {
 		block  = "user=ann block=1&key=ann&" + storedUntil
 	)
 	r.set("ann", policy.Override{Extra: 5, Quota: "month"})
-	assert.Equal(t, []string{extra}, r.records("ann"))
+	assert.Equal(t, []string{extra}, r.records(bucketKeyOf("ann")))
 	r.set("ann", policy.Override{Factor: 2})
-	assert.Equal(t, []string{extra, factor}, r.records("ann"))
+	assert.Equal(t, []string{extra, factor}, r.records(bucketKeyOf("ann")))
 	blocked := r.set("ann", policy.Override{Block: true})
 	r.set("ann", policy.Override{Plan: "pro"})
 	r.set("ann", policy.Override{Block: true, Quota: "month"})
-	assert.Equal(t, []string{extra, scoped, ";" + factor, ";" + plan, block}, r.records("ann"))
+	assert.Equal(t, []string{extra, scoped, ";" + factor, ";" + plan, block}, r.records(bucketKeyOf("ann")))
 	r.remove(blocked)
-	assert.Equal(t, []string{extra, scoped, ";" + factor, plan}, r.records("ann"))
+	assert.Equal(t, []string{extra, scoped, ";" + factor, plan}, r.records(bucketKeyOf("ann")))
 	assert.Regexp(t, `^RO`, r.client.Get(t.Context(), overridesKey).Val())
 	assert.EqualValues(t, 22, r.client.StrLen(t.Context(), overridesKey).Val())
 }
