@@ -105,7 +105,7 @@ type Event struct {
 	Call     Call
 	Decision Decision // only Route is set if Err is
 	Err      error
-	Elapsed  time.Duration
+	Elapsed  time.Duration // includes the time for which the middleware held the request
 	// Correction says that Err came from correcting the charges once a handler or
 	// [Limiter.Run] had ended. The decision that admitted it had an Event of its own.
 	Correction bool

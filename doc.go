@@ -20,16 +20,18 @@
 //
 // # Quotas
 //
-// A [Quota] is of one of three kinds:
+// A [Quota] is of one of these kinds:
 //
 //	{Limit: 10, Window: time.Second}            // in any span of one second
+//	{Limit: 10, Window: time.Second, Burst: 50} // a token bucket
 //	{Limit: 100_000, Period: ratelimit.Monthly} // in each calendar month
-//	{Limit: 2, InFlight: true}                  // in progress at once
+//	{Limit: 500, Period: ratelimit.Lifetime}    // ever
+//	{Limit: 2, InFlight: true}                  // running at once
 //
 // A request can have several quotas. They are charged together or not at all, so
-// a refusal costs nothing. Quota.Plans gives each plan its own limit, Quota.Ban
-// keeps out whoever hits a limit, and Options.AnchorFor starts each customer's
-// month on their billing date.
+// a refusal costs nothing. Quota.Plans gives each plan its own limit, and
+// Options.LimitFor each customer. Quota.Queue holds a request until it fits, for up to
+// a minute, rather than refuse it.
 //
 // A policy lists quotas by route, with the patterns of [net/http.ServeMux] or with
 // plain names. It is plain data: package policyfile reads one from YAML or JSON,
@@ -68,10 +70,15 @@
 //
 // # Charges that depend on the outcome
 //
-// A quota with Statuses keeps its charge only for some responses. This one bans an
-// address for an hour after five failed logins:
+// A quota with Statuses keeps its charge only for some responses. This one locks an
+// account after five failed logins, for longer each time, and forgets them after a
+// right password:
 //
-//	{Limit: 5, Window: 15 * time.Minute, By: "ip", Statuses: []string{"401"}, Ban: time.Hour}
+//	{
+//		Limit: 5, Window: 24 * time.Hour, By: "account",
+//		Statuses: []string{"401"}, ClearOn: []string{"2xx"},
+//		Lockout: []time.Duration{time.Minute, 10 * time.Minute, time.Hour},
+//	}
 //
 // Where the response does not show the outcome, the handler calls [SetStatus].
 //
@@ -82,6 +89,20 @@
 //
 // [Limiter.Settle] and [Limiter.Refund] correct a charge by hand.
 //
+// Such a charge is in progress until it is settled or refunded, or its work ends; without
+// a handler or Run, for at most 30 s. A request that only such charges keep out is told to
+// retry within a second, and starts no ban. Under Statuses the middleware first holds it
+// for up to 2 s, so that many people can log in at once behind one address.
+//
+// # Selling
+//
+// Options.AnchorFor starts each customer's month on their billing date. Quota.Soft lets
+// them run over, and [Usage] then shows by how much. Quota.Alerts has Options.OnAlert
+// called at 80%, say, once in the whole fleet. An [Override] with Extra grants more
+// units, a Lifetime quota holds prepaid credits, and [Limiter.SetUsed] brings usage over
+// from another system. The record to invoice from is the seller's own, fed by
+// Options.OnSettled or Options.Observe.
+//
 // # Operating a service
 //
 // [Limiter.Peek] reads a caller's usage without charging it, and [Limiter.Reset]
@@ -91,20 +112,22 @@
 // every decision; packages promlimit, otellimit and topcallers build on it.
 //
 // When the store fails or takes longer than Options.Timeout, the policy's [Outage]
-// decides. By default each instance then enforces the quotas by itself. With
-// Options.Instances it admits only its share, and adds that to the store later.
+// decides. By default each instance then admits its share of what it last saw was left,
+// and writes that to the store once it is back. [Limiter.Health] says whether that is
+// happening. Call [Limiter.Shutdown] before the process exits, so that nothing stays unwritten.
 //
 // # The promise
 //
 // A quota never admits more than its limit, across all instances, on the store's
-// clock, to the millisecond. Above a limit of 1,000, a request may count for up to a
-// thousandth of the Window longer, but never shorter. The exceptions are:
+// clock, to the millisecond. A bucket admits at most its Burst plus the refill. Above a
+// limit of 1,000, a request may count for up to a thousandth of the Window longer, but
+// never shorter. The exceptions are:
 //
 //   - an outage of the store, and an in-flight slot whose lease ends during one;
-//   - counts that the store loses, as to eviction, a failover or a jump of its clock;
+//   - counts that the store loses, though instances put back the calendar counts they remember;
 //   - a cost that is settled above its estimate;
-//   - the refusals that Quota.CountDenied counts;
-//   - instances of an earlier release, which enforce only sliding quotas.
+//   - what a quota asks for itself: Soft, the refusals that CountDenied counts, and the
+//     counts that Lockout and ClearOn empty.
 //
 // The manual, in the repository's docs directory, has a page for each task.
 package ratelimit

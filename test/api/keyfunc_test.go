@@ -4,6 +4,8 @@ import (
 	"context"
 	"net/http"
 	"net/netip"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -154,5 +156,5 @@ func TestStoredKeysOfFormat1(t *testing.T) {
 		"rate_limit:v1:{tK7wa_WIU77jnSqXwacc_w}:3600000:org+id:n:daily",
 		"rate_limit:v1:{2A6BCMS_LIWMpe77C0G7SA}:3600000:ip:r:GET /organizations/{organization}/projects/{project}/environme#uRmN1m8wzItYZdUXh6glyA",
 		"rate_limit:v1:{V9ISZZBiwB9cw0PQV5dN9Q}:60000:all:a:",
-	}, mini.Keys())
+	}, slices.DeleteFunc(mini.Keys(), func(key string) bool { return strings.Contains(key, ":fleet:") }))
 }
