@@ -87,6 +87,12 @@ func TestNamedFields(t *testing.T) {
 		require.NoError(t, err, at)
 		assert.Equal(t, []Request{{UnixMilli: noon, Client: "192.0.2.1", User: "42", Method: "PUT", Path: "/a", Status: 404}}, got, at)
 	}
+	// Caddy has an object under the name "request", where these lines have text.
+	for _, path := range []string{"request", "@p"} {
+		got, _, err := read(Options{Fields: Fields{IP: "ip", Path: path}}, `{"request":"/a","ts":1772366400,"ip":"::1","@p":"/a"}`)
+		require.NoError(t, err)
+		assert.Equal(t, []Request{{UnixMilli: noon, Client: "::1", Path: "/a"}}, got)
+	}
 	_, _, err := read(Options{Fields: fields}, `{"ts":1}`)
 	assert.ErrorContains(t, err, `no time in the field "at"`)
 }

@@ -1,9 +1,13 @@
 package accesslog
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -25,16 +29,19 @@ var (
 // jsonParser splits JSON lines.
 type jsonParser struct {
 	given Fields
-	names [factCount][]string // where a line may have each fact, best first
-	line  object              // reused
+	// line points to the struct that each line is decoded into. It has only the wanted
+	// members, because decoding into maps would take most of a replay's time.
+	line   reflect.Value
+	places [factCount][]*member // where a line may have each fact, best first
+	logger []*member
 }
 
 func newJSONParser(given Fields) *jsonParser {
-	p := &jsonParser{given: given}
+	var names [factCount][]string
 	want := func(f fact, name string, usual ...string) {
-		p.names[f] = usual
+		names[f] = usual
 		if name != "" {
-			p.names[f] = []string{name}
+			names[f] = []string{name}
 		}
 	}
 	want(factTime, given.Time, "ts", "StartUTC", "StartLocal", "time")
@@ -46,31 +53,35 @@ func newJSONParser(given Fields) *jsonParser {
 	want(factTarget, given.Path, "request.uri", "RequestPath", "path")
 	if given.IP != "" {
 		want(factForwarded, given.Forwarded)
-		return p
+	} else {
+		want(factPeer, "", "request.remote_ip", "request.remote_addr", "ClientAddr")
+		want(factForwarded, given.Forwarded, "request.headers.X-Forwarded-For", "request_X-Forwarded-For")
 	}
-	want(factPeer, "", "request.remote_ip", "request.remote_addr", "ClientAddr")
-	want(factForwarded, given.Forwarded, "request.headers.X-Forwarded-For", "request_X-Forwarded-For")
+
+	p := &jsonParser{given: given, line: reflect.New(structFor(append(slices.Concat(names[:]...), "logger")))}
+	p.logger = membersNamed(p.line.Elem(), "logger")
+	for f := range names {
+		for _, name := range names[f] {
+			p.places[f] = append(p.places[f], membersNamed(p.line.Elem(), name)...)
+		}
+	}
 	return p
 }
 
 func (p *jsonParser) split(text string) (entry, error) {
 	e := entry{hasHeader: p.given.Forwarded != ""}
-	clear(p.line.members)
-	clear(p.line.nested)
-	if err := json.Unmarshal([]byte(text), &p.line.members); err != nil {
+	p.line.Elem().SetZero()
+	err := json.Unmarshal([]byte(text), p.line.Interface())
+	if err != nil && !errors.As(err, new(*json.UnmarshalTypeError)) { // What is no object just has no members.
 		return e, fmt.Errorf("the line is not a whole JSON object (%w); -format reads nginx's JSON without escape=json", err)
 	}
 	// Caddy's error and proxy logs repeat requests that its access log has too.
-	logger := p.line.text("logger")
+	logger := firstPresent(p.logger)
 	if strings.HasPrefix(logger, "http.log.error") || strings.HasPrefix(logger, "http.handlers.") {
 		return e, errNotAccess
 	}
-	for f, names := range p.names {
-		for _, name := range names {
-			if e.facts[f] == "" {
-				e.facts[f] = present(p.line.text(name))
-			}
-		}
+	for f, places := range p.places {
+		e.facts[f] = firstPresent(places)
 	}
 	switch {
 	case e.facts[factTime] == "":
@@ -95,52 +106,74 @@ func missingField(what, given string) error {
 	return fmt.Errorf("the line has no %s where Caddy or Traefik puts it; name its field with -%[1]s-field", what)
 }
 
-// object is a JSON object whose members are decoded when they are asked for.
-type object struct {
-	members map[string]json.RawMessage
-	nested  map[string]*object
+// structFor returns a struct type with a [member] for each of these dotted names,
+// whether a dot leads into an object or is part of a key.
+func structFor(names []string) reflect.Type {
+	inside := map[string][]string{}
+	for _, name := range names {
+		for i := range len(name) {
+			if name[i] == '.' {
+				inside[name[:i]] = append(inside[name[:i]], name[i+1:])
+			}
+		}
+	}
+	types := map[string]reflect.Type{}
+	for key, nested := range inside {
+		types[key] = structFor(nested)
+	}
+	for _, name := range names {
+		types[name] = reflect.TypeFor[member]()
+	}
+	var fields []reflect.StructField
+	for i, key := range slices.Sorted(maps.Keys(types)) {
+		tag := reflect.StructTag(fmt.Sprintf("json:%q", key))
+		fields = append(fields, reflect.StructField{Name: fmt.Sprint("F", i), Type: types[key], Tag: tag})
+	}
+	return reflect.StructOf(fields)
 }
 
-// text returns the member with a dotted name as text, or "" if there is none.
-func (o *object) text(name string) string {
-	if value, ok := o.members[name]; ok {
-		return valueText(value)
-	}
-	for i := range len(name) {
-		if name[i] != '.' || o.members[name[:i]] == nil {
-			continue
+// membersNamed finds a dotted name in a struct made by structFor.
+func membersNamed(object reflect.Value, name string) []*member {
+	var found []*member
+	for field, value := range object.Fields() {
+		key := field.Tag.Get("json")
+		m, isMember := value.Addr().Interface().(*member)
+		if isMember && key == name {
+			found = append(found, m)
 		}
-		if text := o.child(name[:i]).text(name[i+1:]); text != "" {
+		if rest, ok := strings.CutPrefix(name, key+"."); ok && !isMember {
+			found = append(found, membersNamed(value, rest)...)
+		}
+	}
+	return found
+}
+
+func firstPresent(members []*member) string {
+	for _, m := range members {
+		if text := present(string(*m)); text != "" {
 			return text
 		}
 	}
 	return ""
 }
 
-func (o *object) child(key string) *object {
-	if o.nested == nil {
-		o.nested = map[string]*object{}
-	}
-	if o.nested[key] == nil {
-		o.nested[key] = new(object)
-		_ = json.Unmarshal(o.members[key], &o.nested[key].members) // What is no object has no members.
-	}
-	return o.nested[key]
-}
+// member is a string's content, a number as it is written, or an array's strings with
+// commas between them, as in a header. For anything else it is "".
+type member string
 
-// valueText returns a string's content, a number as it is written, or an array's
-// strings with commas between them, as in a header. For anything else it returns "".
-func valueText(value json.RawMessage) string {
-	var text string
-	var list []string
-	var number json.Number
-	switch {
-	case value[0] == '"' && json.Unmarshal(value, &text) == nil:
-		return text
-	case value[0] == '[' && json.Unmarshal(value, &list) == nil:
-		return strings.Join(list, ", ")
-	case json.Unmarshal(value, &number) == nil:
-		return number.String()
+func (m *member) UnmarshalJSON(value []byte) error {
+	switch first := value[0]; {
+	case first == '"' && !bytes.Contains(value, []byte(`\`)):
+		*m = member(value[1 : len(value)-1])
+	case first == '"':
+		return json.Unmarshal(value, (*string)(m))
+	case first == '-' || first >= '0' && first <= '9':
+		*m = member(value)
+	case first == '[':
+		var list []string
+		if json.Unmarshal(value, &list) == nil {
+			*m = member(strings.Join(list, ", "))
+		}
 	}
-	return ""
+	return nil
 }
