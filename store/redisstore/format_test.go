@@ -214,7 +214,9 @@ func TestMemory(t *testing.T) {
 		return c.fill(ch, 200, time.Second)
 	})
 	size("a month", 199, func() int64 { return c.fill(costing(1e10, ofKind(store.Monthly, 1, store.MaxUnits)), 100, time.Minute) })
-	size("a bucket", 199, func() int64 { return c.fill(costing(1e10, ofKind(store.Bucket, 1, store.MaxUnits)), 100, time.Millisecond) })
+	size("a bucket", 199, func() int64 {
+		return c.fill(costing(1e10, ofKind(store.Bucket, 1, store.MaxUnits)), 100, time.Millisecond)
+	})
 	size("a month with 200 charges in progress", 800, func() int64 { return c.fill(inProgress(ofKind(store.Monthly, 1, 1000)), 200, 300*time.Millisecond) })
 }
 

@@ -1,6 +1,8 @@
 package redisstore
 
 import (
+	"encoding/binary"
+	"strings"
 	"time"
 
 	"github.com/ratelimit/ratelimit/store"
@@ -24,13 +26,17 @@ const (
 	statusCrowded
 	statusGone
 	statusHasReceipt
-	statusHasDetails
 )
 
 const (
 	timeSize    = 6
 	answerSize  = 2 + 5*6
-	detailsSize = 4*6 + 4
+	detailsSize = 1 + 4*6 + 4
+	logHeadSize = 29 + 12
+
+	// No answer starts as details or a log do.
+	detailsTag = "\x80"
+	logMagic   = "RL"
 )
 
 // decode reads the reply to the call that encode made of the same requests. now is
@@ -54,7 +60,7 @@ func (l layout) decode(reply string, requests []*request) (now int64, results []
 	out := output{layout: l, rest: reply[timeSize:]}
 	for _, c := range crowds(requests) {
 		for len(c) > 0 && requests[c[0]].records() > 0 {
-			callers := out.readAnswers(requests[c[0]], &results[c[0]])
+			callers := out.readAnswers(requests[c[0]], &results[c[0]], len(c))
 			if callers < 1 || callers > len(c) {
 				return 0, nil, errBadReply
 			}
@@ -107,32 +113,39 @@ func leaveOut(a *store.Answer, ch *store.Charge, charges int64) {
 // output is a reply as it is being read.
 type output struct {
 	layout
-	rest string
+	rest  string
+	short bool
 }
 
-// readAnswers reads the answers to a request, and returns how many callers they
-// are for, or 0 if the reply is too short.
-func (out *output) readAnswers(r *request, res *result) (callers int) {
+// readAnswers reads the answers to a request that some callers have made. It returns how many
+// of them the answers are for, or 0 if the reply is too short.
+func (out *output) readAnswers(r *request, res *result, callers int) int {
 	for i := range res.answers {
-		record := out.next()
-		if record == "" {
+		q, a := r.quotaOf(i), &res.answers[i]
+		var rec record
+		if strings.HasPrefix(out.rest, logMagic) {
+			rec = readLogHead(out.next(logHeadSize), q.Key.Window, callers)
+		} else {
+			rec = readRecord(out.next(answerSize))
+		}
+		if strings.HasPrefix(out.rest, detailsTag) {
+			rec.readDetails(out.next(detailsSize))
+		}
+		if out.short {
 			return 0
 		}
-		callers = int(record[1])
-		q, a := r.quotaOf(i), &res.answers[i]
+		callers = rec.callers
 
-		failure := record[0] & statusFailures
+		failure := rec.status & statusFailures
 		switch {
 		case failure == statusExpired || failure != 0 && len(r.charges) > 0:
 			res.err = out.failure(failure, q.Key)
 		case failure != 0:
 			a.Err = out.failure(failure, q.Key)
 		case len(r.charges) > 0:
-			readAnswer(a, record, q)
-			finishCharge(a, record, &r.charges[i])
+			rec.answerCharge(a, &r.charges[i])
 		default:
-			readAnswer(a, record, q)
-			finishChange(a, record, &r.changes[i])
+			rec.answerChange(a, &r.changes[i])
 		}
 	}
 	if res.err != nil {
@@ -141,18 +154,15 @@ func (out *output) readAnswers(r *request, res *result) (callers int) {
 	return callers
 }
 
-// next returns an answer with its details, or "".
-func (out *output) next() string {
-	size := answerSize
-	if out.rest != "" && out.rest[0]&statusHasDetails != 0 {
-		size += detailsSize
-	}
+// next returns some more bytes, or zeros if the reply is too short.
+func (out *output) next(size int) string {
 	if len(out.rest) < size {
-		return ""
+		out.short = true
+		return string(make([]byte, size))
 	}
-	record := out.rest[:size]
+	next := out.rest[:size]
 	out.rest = out.rest[size:]
-	return record
+	return next
 }
 
 func (out *output) failure(status byte, key store.Key) error {
@@ -169,75 +179,93 @@ func (out *output) failure(status byte, key store.Key) error {
 	return corrupt(out.key(key, countPart))
 }
 
-// The six-byte fields of an answer and its details.
-const (
-	fieldUsed = iota
-	fieldTotal
-	fieldReset
-	fieldID
-	fieldTime
-	fieldWait
-	fieldBan
-	fieldInProgress
-	fieldProgressEnd
-)
+// record is the script's answer to a charge or change. Its times are milliseconds.
+type record struct {
+	status  byte
+	callers int
 
-// field returns 0 for a detail that the record lacks.
-func field(record string, n int) int64 {
-	at := 2 + 6*n
-	if at >= len(record) {
-		return 0
+	used, total, reset, id, time int64
+
+	wait, ban, inProgress, progressEnd int64
+	alerts                             uint32
+}
+
+func readRecord(b string) record {
+	return record{
+		status:  b[0],
+		callers: int(b[1]),
+		used:    uint48(b[2:]),
+		total:   uint48(b[8:]),
+		reset:   uint48(b[14:]),
+		id:      uint48(b[20:]),
+		time:    uint48(b[26:]),
 	}
-	return uint48(record[at:])
+}
+
+// readLogHead reads the header and newest entry of a log that has admitted all the callers.
+func readLogHead(b string, window time.Duration, callers int) record {
+	floor, oldest := uint48(b[17:]), uint48(b[23:])
+	now, total := uint48(b[29:]), uint48(b[35:])
+	return record{
+		status:  statusHasReceipt,
+		callers: callers,
+		used:    (total - floor) & never,
+		total:   total,
+		reset:   oldest + window.Milliseconds() - now,
+		id:      uint48(b[2:]),
+		time:    now,
+	}
+}
+
+func (rec *record) readDetails(b string) {
+	rec.wait = uint48(b[1:])
+	rec.ban = uint48(b[7:])
+	rec.inProgress = uint48(b[13:])
+	rec.progressEnd = uint48(b[19:])
+	rec.alerts = binary.BigEndian.Uint32([]byte(b[25:]))
 }
 
 func millis(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }
 
-// readAnswer reads what charges and changes have in common.
-func readAnswer(a *store.Answer, record string, q *store.Quota) {
-	status := record[0]
-	a.Exceeded = status&statusExceeded != 0
-	a.Crowded = status&statusCrowded != 0
-	a.Gone = status&statusGone != 0
-	a.Used = field(record, fieldUsed)
-	a.Total = field(record, fieldTotal)
-	a.ResetAfter = millis(field(record, fieldReset))
-	a.InProgress = field(record, fieldInProgress)
+// answer sets what the answers to charges and changes have in common.
+func (rec *record) answer(a *store.Answer, q *store.Quota) {
+	a.Exceeded = rec.status&statusExceeded != 0
+	a.Crowded = rec.status&statusCrowded != 0
+	a.Gone = rec.status&statusGone != 0
+	a.Used = rec.used
+	a.InProgress = rec.inProgress
+	a.Total = rec.total
+	a.ResetAfter = millis(rec.reset)
+	a.Alerts = rec.alerts
 	if q.Ban != nil {
-		a.Ban = millis(field(record, fieldBan))
+		a.Ban = millis(rec.ban)
 	}
-	if status&statusHasDetails != 0 {
-		a.Alerts = uint32(uint48(record[len(record)-6:])) // the last four bytes
-	}
-	if status&statusHasReceipt != 0 {
-		a.Receipt = store.Receipt{
-			ID:    uint64(field(record, fieldID)),
-			At:    uint64(field(record, fieldTime)),
-			Until: uint64(field(record, fieldProgressEnd)),
-		}
+	if rec.status&statusHasReceipt != 0 {
+		a.Receipt = store.Receipt{ID: uint64(rec.id), At: uint64(rec.time), Until: uint64(rec.progressEnd)}
 	}
 	if q.Key.Kind.Calendar() {
-		a.Epoch = uint64(field(record, fieldID))
+		a.Epoch = uint64(rec.id)
 		if q.Key.Kind != store.Lifetime {
-			a.End = field(record, fieldTime)
+			a.End = rec.time
 		}
 	}
 }
 
-func finishCharge(a *store.Answer, record string, ch *store.Charge) {
-	wait := field(record, fieldWait)
-	if wait == never || ch.NeverFits() {
+func (rec *record) answerCharge(a *store.Answer, ch *store.Charge) {
+	rec.answer(a, &ch.Quota)
+	if rec.wait == never || ch.NeverFits() {
 		a.Wait = store.Never
 	} else {
-		a.Wait = max(millis(wait), a.Ban)
+		a.Wait = max(millis(rec.wait), a.Ban)
 	}
-	if record[0]&statusHasReceipt != 0 && ch.Key.Kind == store.InFlight {
+	if rec.status&statusHasReceipt != 0 && ch.Key.Kind == store.InFlight {
 		a.Receipt.ID = ch.Slot
 	}
 }
 
-func finishChange(a *store.Answer, record string, ch *store.Change) {
-	if record[0]&statusHasReceipt != 0 && ch.Op == store.Renew {
+func (rec *record) answerChange(a *store.Answer, ch *store.Change) {
+	rec.answer(a, &ch.Quota)
+	if rec.status&statusHasReceipt != 0 && ch.Op == store.Renew {
 		a.Receipt.ID = ch.Receipt.ID
 		a.Receipt.At = ch.Receipt.At
 	}

@@ -18,7 +18,7 @@ local DEBT_SIZE = 11
 local MAX_WAIT = 100 * 365 * 24 * 3600 * 1000
 
 -- usual_bucket charges a bucket whose debt, in parts of a token, is small enough for plain arithmetic.
-local function usual_bucket(key, at, _, _, burst, units, window)
+local function usual_bucket(key, units, burst, window, _, at, _, _, callers)
   local rate = unpack(RATE, input, at + RATE_AT)
   local value = pcall('GETRANGE', key, '0', '42')
   local epoch, gross, total, debt = new_epoch, new_epoch, 0, 0
@@ -43,11 +43,12 @@ local function usual_bucket(key, at, _, _, burst, units, window)
   end
   local spare = -debt % window
   local used = (debt + spare) / window
-  local reset = (window - spare + (spare - window) % rate) / rate
+  local reset = math.ceil((window - spare) / rate)
   gross = (gross + units) % WRAP
   total = (total + units) % WRAP
   value = pack(TOKENS, TOKENS_MAGIC, epoch, now, rate, gross, total, used, spare)
-  return value, false, string.format('%d', (debt + -debt % rate) / rate), used, total, reset, gross, now, epoch, NEVER
+  local ttl = string.format('%d', math.ceil(debt / rate))
+  return pack(ANSWER, HAS_RECEIPT, callers, used, total, reset, gross, now), value, false, ttl, used, epoch, NEVER
 end
 
 -- The rest of this file runs on demand.

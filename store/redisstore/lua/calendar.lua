@@ -27,7 +27,7 @@ local VACANT = 3 -- reset and not charged since; the count that opens next is MA
 local FOREIGN = 4 -- never stored; the epoch has no signature
 local MOST_AHEAD = 2 ^ 28 -- of an opening, after the clock has stepped back
 
-local function usual_sum(key, at, op, flags, limit, units)
+local function usual_sum(key, units, limit, _, _, at, op, flags, callers)
   local value = pcall('GETRANGE', key, '0', '20')
   if #value ~= SUM_SIZE then
     return nil
@@ -55,7 +55,8 @@ local function usual_sum(key, at, op, flags, limit, units)
     return nil
   end
   local reset = limit > 0 and ends < NEVER and ends - now or 0
-  return units > 0 and pack(SUM, SUM_MAGIC, stored_epoch, ends, used) or '', false, false, used, used, reset, epoch, ends, epoch, ends
+  local answer = pack(ANSWER, op == SETTLE and 0 or HAS_RECEIPT, callers, used, used, reset, epoch, ends)
+  return answer, units > 0 and pack(SUM, SUM_MAGIC, stored_epoch, ends, used) or '', false, false, used, epoch, ends
 end
 
 -- The rest of this file runs on demand.

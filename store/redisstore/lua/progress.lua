@@ -53,6 +53,8 @@ local function shift_progress(value, epoch, ends, units)
   sum = sum + units > 0 and sum + units or 0
   if held + units == 0 then
     return pack(PROGRESS, PROGRESS_MAGIC, epoch, sum) .. earlier .. later, sum
+  elseif earlier == '' and later == '' then
+    return pack('>I2I6I6I6I6', PROGRESS_MAGIC, epoch, sum, ends, held + units), sum
   end
   return pack(PROGRESS, PROGRESS_MAGIC, epoch, sum) .. earlier .. pack(SECOND, ends, held + units) .. later, sum
 end

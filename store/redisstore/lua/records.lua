@@ -65,7 +65,10 @@ local HAS_BAN = 1024 -- two keys
 -- The reply is Redis's time, and then an answer for each record. If only some callers of a
 -- request are admitted, another set of answers follows for the others.
 local ANSWER = '>I1I1I6I6I6I6I6' -- status, callers, used, total, reset, and the receipt's ID and time
-local DETAILED_ANSWER = '>I1I1I6I6I6I6I6I6I6I6I6I4' -- and wait, ban, units in progress, end of progress, alerts
+-- The usual charge on a sliding count answers instead with the log's header and newest entry.
+-- They are packed already, which saves a tenth of the work. Either may be followed by
+local DETAILS = '>I1I6I6I6I6I4' -- DETAILS_TAG, wait, ban, units in progress, end of progress, alerts
+local DETAILS_TAG = 128
 
 -- A status is one of these failures, after which nothing has been written,
 local EXPIRED = 1
@@ -78,7 +81,6 @@ local EXCEEDED = 8
 local CROWDED = 16
 local GONE = 32
 local HAS_RECEIPT = 64
-local HAS_DETAILS = 128
 
 local WRAP = 2 ^ 48
 local NEVER = WRAP - 1

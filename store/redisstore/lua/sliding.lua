@@ -29,11 +29,11 @@ local MAX_ENTRIES = 1100
 local LOG_AND_ENTRY = '>I2I6I1I2I6I6I6I6I6'
 local PAGE_SIZE = 8 * ENTRY_SIZE
 
-local function usual_log(key, _, _, _, limit, units, window, window_text)
+local function usual_log(key, units, limit, window, window_text)
   local front = pcall('GETRANGE', key, '0', FRONT_END)
   if front == '' then
-    local value = units <= limit and pack(LOG_AND_ENTRY, LOG_MAGIC, new_epoch, 0, 1, 0, 0, now, now, units)
-    return value, false, window_text, units, units, window, new_epoch, now, new_epoch, now + window
+    local head = units <= limit and pack(LOG_AND_ENTRY, LOG_MAGIC, new_epoch, 0, 1, 0, 0, now, now, units)
+    return head, head, false, window_text, units, new_epoch, now + window
   elseif #front < LOG_SIZE + ENTRY_SIZE then
     return nil
   end
@@ -87,16 +87,15 @@ local function usual_log(key, _, _, _, limit, units, window, window_text)
     older = to <= #front and sub(front, from + 1, to) or call('GETRANGE', key, from, to - 1)
     gap = entries > GAP and GAP or 0
   end
-  local value = pack(LOG_AND_ENTRY, LOG_MAGIC, epoch, gap, entries, floor_time, floor_total, oldest, now, total)
-  if gap > 0 then -- The free slots may hold any bytes.
-    value = value .. sub(front, 1, (gap - 1) * ENTRY_SIZE) .. sub(value, -ENTRY_SIZE)
-  end
-  return value .. older, in_place and '0', window_text, used, total, oldest - cutoff, epoch, now, epoch, now + window
+  local head = pack(LOG_AND_ENTRY, LOG_MAGIC, epoch, gap, entries, floor_time, floor_total, oldest, now, total)
+  -- The free slots may hold any bytes, so the entry is simply repeated after them.
+  local value = gap > 0 and head .. sub(front, 1, (gap - 1) * ENTRY_SIZE) .. sub(head, -ENTRY_SIZE) .. older or head .. older
+  return head, value, in_place and '0', window_text, used, epoch, now + window
 end
 
 -- usual_discount makes a settlement that takes nothing off, or leaves some units in
 -- the newest entry and so changes only its total.
-local function usual_discount(key, at, _, _, limit, units, window)
+local function usual_discount(key, units, limit, window, _, at)
   local front = pcall('GETRANGE', key, '0', FRONT_END)
   if #front < LOG_SIZE + ENTRY_SIZE then
     return nil
@@ -117,7 +116,8 @@ local function usual_discount(key, at, _, _, limit, units, window)
   end
   total = (total - units) % WRAP
   local offset = gap == 0 and '35' or string.format('%d', first + 6)
-  return units > 0 and pack('>I6', total) or '', offset, false, used, total, oldest + window - now, epoch, time, epoch
+  local answer = pack(ANSWER, 0, 1, used, total, oldest + window - now, 0, 0)
+  return answer, units > 0 and pack('>I6', total) or '', offset, false, used, epoch
 end
 
 -- The rest of this file runs on demand.

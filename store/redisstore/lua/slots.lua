@@ -16,7 +16,7 @@ local HOLD = '>I2I6'
 local MAX_SLOT_UNITS = 65535
 
 -- usual_slots takes or releases a slot, while no lease has ended.
-local function usual_slots(key, at, op, _, limit, units, lease, lease_text)
+local function usual_slots(key, units, limit, lease, lease_text, at, op)
   local value = pcall('GETRANGE', key, '0', '-1')
   local id = sub(input, at + RECEIPT_AT, at + RECEIPT_AT + SLOT_ID_SIZE - 1)
   local magic, used, earliest, latest = SLOTS_MAGIC, 0, NEVER, NEVER
@@ -35,9 +35,9 @@ local function usual_slots(key, at, op, _, limit, units, lease, lease_text)
     if not place or place % SLOT_SIZE ~= 1 then
       return nil
     end
-    used = used - unpack('>I2', value, place + SLOT_ID_SIZE)
+    used = math.max(used - unpack('>I2', value, place + SLOT_ID_SIZE), 0)
     local others = #value > 2 * SLOT_SIZE and sub(value, SLOT_SIZE + 1, place - 1) .. sub(value, place + SLOT_SIZE) or ''
-    return used >= 0 and pack(SLOTS, SLOTS_MAGIC, used, earliest, latest) .. others, false, used == 0 and '1', used, used, 0, 0, 0
+    return pack(ANSWER, 0, 1, used, used, 0, 0, 0), pack(SLOTS, SLOTS_MAGIC, used, earliest, latest) .. others, false, used == 0 and '1'
   elseif used + units > limit then
     return nil
   end
@@ -48,7 +48,7 @@ local function usual_slots(key, at, op, _, limit, units, lease, lease_text)
   local held = used > 0 and sub(value, SLOT_SIZE + 1) or ''
   used = used + units
   value = pack(SLOTS, SLOTS_MAGIC, used, earliest, latest) .. held .. id .. pack(HOLD, units, ends)
-  return value, false, ends == latest and lease_text, used, used, 0, 0, 0
+  return pack(ANSWER, HAS_RECEIPT, 1, used, used, 0, 0, 0), value, false, ends == latest and lease_text
 end
 
 -- The rest of this file runs on demand.

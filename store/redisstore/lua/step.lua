@@ -62,10 +62,12 @@ local function close_step(step, callers, writes)
   end
   if step.failure then
     answers[#answers + 1] = pack(ANSWER, step.failure, callers, 0, 0, 0, 0, 0)
-  elseif step.flags < HAS_PROGRESS and not step.wait then
-    answers[#answers + 1] = pack(ANSWER, step.status, callers, count.used, total, reset, id, time)
-  else
-    answers[#answers + 1] = pack(DETAILED_ANSWER, step.status + HAS_DETAILS, callers, count.used, total, reset, id, time,
-      step.wait or 0, use('sides').close(step, writes))
+    return
+  end
+  answers[#answers + 1] = pack(ANSWER, step.status, callers, count.used, total, reset, id, time)
+  if step.flags >= HAS_PROGRESS then
+    answers[#answers + 1] = pack(DETAILS, DETAILS_TAG, step.wait or 0, use('sides').close(step, writes))
+  elseif step.wait then
+    answers[#answers + 1] = pack(DETAILS, DETAILS_TAG, step.wait, 0, 0, 0, 0)
   end
 end

@@ -3,13 +3,14 @@
 -- It leaves the others, unwritten, to the files that follow. Since it works on values and
 -- makes no tables, it costs Redis about half of what they do.
 --
--- The usual function of a kind takes a key, the place of its record, and the record's fields
--- from its operation on, less its kind. It returns nil if anything is unusual, and otherwise
+-- The usual function of a kind takes a key; the record's units for all callers, capacity, span,
+-- and span as text; and its place, operation, flags and callers. It returns nil if anything is
+-- unusual, and otherwise
 --
+--   the answer
 --   what to write     the bytes, or '' for none; their offset, or false for the whole value;
 --                     and the TTL as text, or false to keep it
---   what to answer    used, total, reset, and the receipt's ID and time
---   for the progress  the count's epoch, and when the charge stops counting
+--   for the progress  the count's use and epoch, and when the charge stops counting
 
 -- left lists the requests that are not finished, with the places of their next record and answer.
 local left
@@ -28,12 +29,12 @@ while input_at < #input do
     local usual = kind == SLIDING and (op == SETTLE and usual_discount or usual_log)
       or kind == CALENDAR and usual_sum or kind == IN_FLIGHT and usual_slots or usual_bucket
     units = units * callers
-    local bytes, offset, ttl, used, total, reset, id, time, epoch, counts_until =
-      usual(KEYS[index], at, op, flags, capacity, units, span, span_text)
-    if not bytes then
+    local key = KEYS[index]
+    local answer, bytes, offset, ttl, used, epoch, counts_until = usual(key, units, capacity, span, span_text, at, op, flags, callers)
+    if not answer then
       break
     elseif bytes ~= '' then
-      writes[staged + 1], writes[staged + 2], writes[staged + 3], writes[staged + 4] = KEYS[index], bytes, offset, ttl
+      writes[staged + 1], writes[staged + 2], writes[staged + 3], writes[staged + 4] = key, bytes, offset, ttl
       staged = staged + 4
     end
 
@@ -45,11 +46,8 @@ while input_at < #input do
       flags = flags - HAS_BAN
     end
 
-    local status = op <= ADD and HAS_RECEIPT or 0
-    if flags < HAS_PROGRESS then
-      reply[answered + i] = pack(ANSWER, status, callers, used, total, reset, id, time)
-    else
-      local key = KEYS[index + 1]
+    if flags >= HAS_PROGRESS then
+      key = KEYS[index + 1]
       local value, sum, ends = usual_progress(key, at, op, flags, units, used, epoch, counts_until)
       if not value then
         break
@@ -57,23 +55,24 @@ while input_at < #input do
         writes[staged + 1], writes[staged + 2], writes[staged + 3], writes[staged + 4] = key, value, false, ends > 0 and PROGRESS_TTL
         staged = staged + 4
       end
-      reply[answered + i] = pack(DETAILED_ANSWER, status + HAS_DETAILS, callers, used, total, reset, id, time, 0, 0, sum, ends, 0)
+      answer = answer .. pack(DETAILS, DETAILS_TAG, 0, 0, sum, ends, 0)
     end
+    reply[answered + i] = answer
 
     -- Charges are written together, and changes one by one.
     at = at + size
     if i == records or op ~= CHARGE then
       for w = 1, staged, 4 do
-        local key, value, its_offset, its_ttl = writes[w], writes[w + 1], writes[w + 2], writes[w + 3]
+        local its_key, value, its_offset, its_ttl = writes[w], writes[w + 1], writes[w + 2], writes[w + 3]
         if its_offset then
-          call('SETRANGE', key, its_offset, value)
+          call('SETRANGE', its_key, its_offset, value)
           if its_ttl then
-            call('PEXPIRE', key, its_ttl)
+            call('PEXPIRE', its_key, its_ttl)
           end
         elseif its_ttl then
-          call('SET', key, value, 'PX', its_ttl)
+          call('SET', its_key, value, 'PX', its_ttl)
         else
-          call('SET', key, value, 'KEEPTTL')
+          call('SET', its_key, value, 'KEEPTTL')
         end
       end
       staged = 0
