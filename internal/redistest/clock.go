@@ -36,7 +36,9 @@ func (*steering) DialHook(next redis.DialHook) redis.DialHook { return next }
 
 func (h *steering) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		if cmd.Name() != "evalsha" && cmd.Name() != "eval" {
+		// The one script whose reply is no string lists keys, and needs no clock.
+		own, isText := cmd.(interface{ SetVal(string) })
+		if !isText || cmd.Name() != "evalsha" && cmd.Name() != "eval" {
 			return next(ctx, cmd)
 		}
 		args := cmd.Args()
@@ -53,7 +55,7 @@ func (h *steering) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 		steered := append([]any{"eval", source}, args[2:]...)
 		reply := redis.NewStringCmd(ctx, append(steered, now.Unix(), now.Nanosecond()/1000)...)
 		err := next(ctx, reply)
-		cmd.(interface{ SetVal(string) }).SetVal(reply.Val())
+		own.SetVal(reply.Val())
 		return err
 	}
 }

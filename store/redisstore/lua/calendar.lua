@@ -40,7 +40,8 @@ local function usual_sum(key, units, limit, _, _, at, op, flags, callers)
       return nil
     elseif flags % (2 * ANCHORED) >= ANCHORED then
       local opened = now + MOST_AHEAD - (now + MOST_AHEAD - epoch) % STATE_UNIT
-      if bits < HAS_ANCHOR * STATE_UNIT or opened < unpack('>I6', input, at + PERIODS_AT) then
+      local anchor = unpack('>I6', input, at + PERIODS_AT)
+      if bits < HAS_ANCHOR * STATE_UNIT or opened < anchor and anchor <= now then
         return nil
       end
     end

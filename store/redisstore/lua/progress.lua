@@ -74,13 +74,11 @@ local function usual_progress(key, at, op, flags, units, used, epoch, counts_unt
   elseif op == SETTLE then
     local its_end, finished = unpack(FINISHED, input, at + FINISHED_AT)
     value, sum = shift_progress(old, epoch, its_end, -finished)
-  elseif flags % (2 * IN_PROGRESS) >= IN_PROGRESS then
-    ends = progress_end(counts_until)
-    value, sum = shift_progress(used > units and old or '', epoch, ends, units)
   else
-    return nil
+    ends = flags % (2 * IN_PROGRESS) >= IN_PROGRESS and progress_end(counts_until) or 0
+    value, sum = shift_progress(used > units and old or '', epoch, ends, ends > 0 and units or 0)
   end
-  return (ends > 0 or old ~= '') and value or '', sum < used and sum or used, ends
+  return value ~= old and (ends > 0 or old ~= '') and value or '', sum < used and sum or used, ends
 end
 
 -- The rest of this file runs on demand.
