@@ -31,6 +31,7 @@ type batch struct {
 
 	connected atomic.Bool // go-redis has begun to write it
 	heard     bool        // the server has answered
+	exhausted bool        // the client has reached its MaxActiveConns
 
 	mu        sync.Mutex
 	withdrawn bool // it has handed its jobs back, and must not touch them again
@@ -120,9 +121,6 @@ func (b *batch) replan() {
 // plan shares the jobs out over as few calls as the server and their weight allow.
 func (b *batch) plan() {
 	b.calls = nil
-	if b.withdrawn {
-		return
-	}
 	oneServer := b.queue.endpoint.oneServer()
 	for n, j := range b.jobs {
 		if j.abandoned() {
@@ -270,6 +268,7 @@ func (b *batch) pipeline(ctx context.Context, client redis.UniversalClient, call
 
 // fail gives the error to the calls that have neither a reply nor an error, as a pipeline may leave them.
 func (b *batch) fail(calls []*call, err error) {
+	b.exhausted = errors.Is(err, redis.ErrPoolExhausted)
 	for _, c := range calls {
 		if c.cmd.StringCmd != nil && c.cmd.Err() == nil && c.cmd.Val() == "" {
 			c.cmd.SetErr(err)
@@ -277,19 +276,18 @@ func (b *batch) fail(calls []*call, err error) {
 	}
 }
 
-// withdraw hands the jobs back to their callers, unless the batch has a connection.
+// withdraw returns the jobs for another batch to send, unless this one has a connection.
 // It goes on connecting, so that the pool grows all the same.
-func (b *batch) withdraw() bool {
+func (b *batch) withdraw() []*job {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.withdrawn || b.connected.Load() {
-		return false
+	if b.connected.Load() {
+		return nil
 	}
+	jobs := b.jobs
+	b.jobs = nil
 	b.withdrawn = true
-	for _, j := range b.jobs {
-		j.done <- outcome{result: result{err: errSendAgain}}
-	}
-	return true
+	return jobs
 }
 
 // MarshalBinary decides whether the call takes effect. It does not if a caller has gone, who was

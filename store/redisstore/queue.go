@@ -38,6 +38,9 @@ const (
 	// A batch that has no connection this long after another came free gives its jobs back.
 	slowConnect = 10 * time.Millisecond
 
+	// For this long after a client has refused another connection, batches go one at a time.
+	exhaustedFor = time.Second
+
 	// replyWithin is how long a reply is waited for, whether or not its callers have gone.
 	replyWithin = 30 * time.Second
 	// A pool with no connection to spare cannot wait so long on one that may be dead.
@@ -113,7 +116,8 @@ type queue struct {
 	lastSentAt           time.Time
 	silentSince          time.Time // when the first batch since the last reply started
 	heardAt              time.Time // of that reply
-	watching             bool      // a call of withdrawSlow is due
+	exhaustedAt          time.Time
+	watching             bool // a call of recheck is due
 }
 
 func newQueue(client redis.UniversalClient, l layout, e *endpoint) *queue {
@@ -168,19 +172,19 @@ func abandon(j *job) error {
 
 func (q *queue) submit(j *job) {
 	q.mu.Lock()
+	defer q.mu.Unlock()
 	// Behind a hung server nothing else empties the queue.
 	for len(q.waiting) > 0 && q.waiting[0].abandoned() {
 		q.waiting[0] = nil
 		q.waiting = q.waiting[1:]
 	}
 	q.waiting = append(q.waiting, j)
-	var next *batch
-	if q.dueOnArrival() {
-		next = q.dequeue()
-	}
-	q.mu.Unlock()
-	if next != nil {
-		go q.work(next)
+	q.sendIfDue()
+}
+
+func (q *queue) sendIfDue() {
+	if len(q.waiting) > 0 && q.due() {
+		go q.work(q.dequeue())
 	}
 }
 
@@ -204,6 +208,14 @@ func growStack(i int) byte {
 	return frame[i]
 }
 
+// room returns how many batches may be in progress.
+func (q *queue) room() int {
+	if !q.exhaustedAt.IsZero() && time.Since(q.exhaustedAt) < exhaustedFor {
+		return 1
+	}
+	return q.limit
+}
+
 // ahead returns how many batches a new one would follow. One that a later batch has
 // overtaken may be hung, so it does not count, and no job waits for it.
 func (q *queue) ahead() int { return int(q.lastSent - q.lastPassed) }
@@ -216,10 +228,10 @@ func (q *queue) eager() int {
 
 func (q *queue) worthSending() bool { return 2*len(q.waiting) >= q.batchedJobs }
 
-// dueOnArrival reports whether the queue should not wait for a batch in progress to end.
-func (q *queue) dueOnArrival() bool {
+// due reports whether the queue should not wait for a batch in progress to end.
+func (q *queue) due() bool {
 	ahead := q.ahead()
-	if len(q.inProgress) >= q.limit {
+	if len(q.inProgress) >= q.room() {
 		return false
 	}
 	if ahead == 0 {
@@ -229,12 +241,18 @@ func (q *queue) dueOnArrival() bool {
 	if gap >= lastGap {
 		return true
 	}
-	// While several batches have no connection, a further one would only wait behind them.
-	if len(q.inProgress) >= q.busy || q.unconnected() >= nearBatches {
+	if len(q.inProgress) >= q.busy {
+		return false
+	}
+	if ahead < nearBatches && q.worthSending() {
+		return true
+	}
+	// While batches have no connection, a further one would only wait behind them.
+	if n := q.unconnected(); n >= nearBatches || n > 0 && q.singles.pool.hidden {
 		return false
 	}
 	eager := q.eager()
-	if ahead < eager || ahead < nearBatches && q.worthSending() {
+	if ahead < eager {
 		return true
 	}
 	return gap >= firstGap<<max(0, ahead-max(eager, nearBatches))
@@ -255,7 +273,7 @@ func (q *queue) dequeue() *batch {
 		return nil
 	}
 	n := min(max(len(q.waiting)/2, minBatchJobs), maxBatchJobs)
-	if q.limit < nearBatches {
+	if q.room() < nearBatches {
 		n = maxBatchJobs // no other connection would take the rest
 	}
 	n = min(n, len(q.waiting))
@@ -289,44 +307,52 @@ func (q *queue) finish(sent *batch) *batch {
 	if sent.heard {
 		q.silentSince = time.Time{}
 		q.heardAt = time.Now()
-		q.watch()
+		q.withdrawSlow()
+	}
+	if sent.exhausted {
+		q.exhaustedAt = time.Now()
+	}
+	if len(q.inProgress) >= q.room() {
+		return nil
 	}
 	// A short queue can wait for a later batch to end.
-	if q.ahead() >= max(q.eager(), 1) && !q.worthSending() && q.limit >= nearBatches {
+	if q.ahead() >= max(q.eager(), 1) && !q.worthSending() && q.room() >= nearBatches {
 		return nil
 	}
 	return q.dequeue()
 }
 
-func (q *queue) watch() {
-	if !q.watching && q.unconnected() > 0 {
-		q.watching = true
-		time.AfterFunc(slowConnect, q.withdrawSlow)
-	}
-}
-
-// withdrawSlow keeps jobs from waiting for a new connection, which can take longer
-// than they have, while an open one is free.
+// withdrawSlow keeps jobs from waiting for a new connection, which can take longer than they
+// have, once an open one has come free. It puts them back at the head of the queue.
 func (q *queue) withdrawSlow() {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.watching = false
-	if len(q.inProgress) >= q.busy {
-		return // the jobs would find no room
-	}
-	for _, b := range q.inProgress {
-		switch {
-		case b.start.After(q.heardAt):
-			return
-		case b.connected.Load():
-			if b.number > q.lastPassed {
-				return // those behind it may only be waiting their turn in a small pool
+	for _, b := range slices.Backward(q.inProgress) {
+		if b.connected.Load() || len(b.jobs) == 0 || b.start.After(q.heardAt) {
+			continue
+		}
+		// In a pool of unknown size it may only be waiting its turn, unless it has been overtaken.
+		if q.singles.pool.hidden && b.number > q.lastPassed {
+			continue
+		}
+		if time.Since(b.start) < slowConnect {
+			if !q.watching {
+				q.watching = true
+				time.AfterFunc(slowConnect, q.recheck)
 			}
-		case time.Since(b.start) < slowConnect:
-			q.watch()
-			return
-		case b.withdraw():
+			continue
+		}
+		if jobs := b.withdraw(); jobs != nil {
+			q.waiting = slices.Concat(jobs, q.waiting)
+			q.batchedJobs -= len(jobs)
 			q.lastPassed = max(q.lastPassed, b.number)
 		}
 	}
+}
+
+// recheck looks at the batches that were too young to be called slow.
+func (q *queue) recheck() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.watching = false
+	q.withdrawSlow()
+	q.sendIfDue()
 }
