@@ -98,6 +98,7 @@ func TestScriptFlush(t *testing.T) {
 
 // TestACLLines has the lines that docs/redis.md gives.
 func TestACLLines(t *testing.T) {
+	t.Parallel()
 	user := func(more string) []string {
 		return strings.Fields("--user app on >secret ~rate_limit:* +eval +evalsha +time +getrange +set +setrange +pexpire +del +scan " + more)
 	}
@@ -107,6 +108,13 @@ func TestACLLines(t *testing.T) {
 		},
 		"another database": func(t *testing.T) redis.UniversalClient {
 			return redis.NewClient(&redis.Options{Addr: redistest.Start(t, user("+select")...).Addr, Username: "app", Password: "secret", DB: 1})
+		},
+		"failover client": func(t *testing.T) redis.UniversalClient {
+			master := redistest.Start(t, user("")...)
+			sentinel := redistest.StartSentinel(t, master, redistest.StartReplica(t, master))
+			return redis.NewFailoverClient(&redis.FailoverOptions{
+				MasterName: "main", SentinelAddrs: []string{sentinel.Addr}, Username: "app", Password: "secret",
+			})
 		},
 		"ClusterClient": func(t *testing.T) redis.UniversalClient {
 			cluster := redistest.StartCluster(t, 2, user("+cluster|slots +cluster|shards +command +asking")...)

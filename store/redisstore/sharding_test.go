@@ -55,6 +55,7 @@ func TestFullServerIsNotTakenForShards(t *testing.T) {
 }
 
 func TestHiddenShardsAreFoundOut(t *testing.T) {
+	t.Parallel()
 	for name, connect := range map[string]func(*testing.T) *redis.Client{
 		"twemproxy": func(t *testing.T) *redis.Client {
 			addr := redistest.StartTwemproxy(t, redistest.Start(t), redistest.Start(t))
@@ -94,6 +95,7 @@ func TestHiddenShardsAreFoundOut(t *testing.T) {
 }
 
 func TestEndpointThatStartsToEnforceSlots(t *testing.T) {
+	t.Parallel()
 	proxy := redistest.StartProxy(t, redistest.Start(t).Addr, 0)
 	s := storeAt(t, &redis.Options{Addr: proxy.Addr})
 	user, org := charge(1, 5, time.Hour), charge(2, 5, time.Hour)

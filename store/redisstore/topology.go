@@ -2,9 +2,9 @@ package redisstore
 
 import (
 	"context"
-	"math/rand/v2"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -27,7 +27,7 @@ type topology struct {
 
 	unnamed   *queue      // for a single or an unknown server
 	queues    sync.Map    // a server's address -> *queue
-	prompting atomic.Bool // a call of promptClient is in progress
+	prompting atomic.Bool // a call of promptClient is in progress, or has only just ended
 }
 
 // destination is where the calls for an owner go.
@@ -90,24 +90,16 @@ func (t *topology) failed(owner store.Owner) {
 	if t.cluster != nil {
 		t.cluster.refresh(t.layout.stem(owner))
 	} else if t.wrapped && t.prompting.CompareAndSwap(false, true) {
-		go t.promptClient(t.layout.stem(owner))
+		go t.promptClient()
 	}
 }
 
 // promptClient makes a cluster client inside a wrapper look for a new master, which it would
-// otherwise do a minute later. A redirection has that effect, so it sends a few reads of key
-// that are routed by a random argument, and so mostly reach another node.
-func (t *topology) promptClient(key string) {
-	const reads = 4
-	defer t.prompting.Store(false)
-	ctx, cancel := context.WithTimeout(context.Background(), nodeTimeout/4)
+// otherwise do a minute later. It reloads its slot map before a command that goes to every
+// master, so it does not matter whether they allow that command.
+func (t *topology) promptClient() {
+	ctx, cancel := context.WithTimeout(context.Background(), nodeTimeout)
 	defer cancel()
-	var wg sync.WaitGroup
-	for range reads {
-		offset := rand.N(1 << 20)
-		read := redis.NewStringCmd(ctx, "getrange", key, offset, offset)
-		read.SetFirstKeyPos(2)
-		wg.Go(func() { _ = t.client.Process(ctx, read) })
-	}
-	wg.Wait()
+	t.client.DBSize(ctx)
+	time.AfterFunc(refreshEvery, func() { t.prompting.Store(false) })
 }
