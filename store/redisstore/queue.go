@@ -179,11 +179,7 @@ func (q *queue) submit(j *job) {
 		q.waiting = q.waiting[1:]
 	}
 	q.waiting = append(q.waiting, j)
-	q.sendIfDue()
-}
-
-func (q *queue) sendIfDue() {
-	if len(q.waiting) > 0 && q.due() {
+	if q.due() {
 		go q.work(q.dequeue())
 	}
 }
@@ -304,10 +300,11 @@ func (q *queue) finish(sent *batch) *batch {
 	q.inProgress = slices.DeleteFunc(q.inProgress, func(b *batch) bool { return b == sent })
 	q.batchedJobs -= len(sent.jobs)
 	q.lastPassed = max(q.lastPassed, sent.number)
+	withdrew := false
 	if sent.heard {
 		q.silentSince = time.Time{}
 		q.heardAt = time.Now()
-		q.withdrawSlow()
+		withdrew = q.withdrawSlow()
 	}
 	if sent.exhausted {
 		q.exhaustedAt = time.Now()
@@ -316,15 +313,16 @@ func (q *queue) finish(sent *batch) *batch {
 		return nil
 	}
 	// A short queue can wait for a later batch to end.
-	if q.ahead() >= max(q.eager(), 1) && !q.worthSending() && q.room() >= nearBatches {
+	if !withdrew && q.ahead() >= max(q.eager(), 1) && !q.worthSending() && q.room() >= nearBatches {
 		return nil
 	}
 	return q.dequeue()
 }
 
 // withdrawSlow keeps jobs from waiting for a new connection, which can take longer than they
-// have, once an open one has come free. It puts them back at the head of the queue.
-func (q *queue) withdrawSlow() {
+// have, once an open one has come free. It puts them back at the head of the queue, and
+// reports whether there were any.
+func (q *queue) withdrawSlow() (withdrew bool) {
 	for _, b := range slices.Backward(q.inProgress) {
 		if b.connected.Load() || len(b.jobs) == 0 || b.start.After(q.heardAt) {
 			continue
@@ -344,8 +342,10 @@ func (q *queue) withdrawSlow() {
 			q.waiting = slices.Concat(jobs, q.waiting)
 			q.batchedJobs -= len(jobs)
 			q.lastPassed = max(q.lastPassed, b.number)
+			withdrew = true
 		}
 	}
+	return withdrew
 }
 
 // recheck looks at the batches that were too young to be called slow.
@@ -353,6 +353,11 @@ func (q *queue) recheck() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.watching = false
-	q.withdrawSlow()
-	q.sendIfDue()
+	// If a batch has taken the free connection, it will look when it ends.
+	taken := slices.ContainsFunc(q.inProgress, func(b *batch) bool {
+		return b.connected.Load() && !b.start.Before(q.heardAt)
+	})
+	if !taken && len(q.inProgress) < q.room() && q.withdrawSlow() {
+		go q.work(q.dequeue())
+	}
 }
