@@ -134,11 +134,11 @@ func (s scenario) inTurn(user, operation string, args ...string) (statuses []int
 	return statuses
 }
 
-// atOnce makes n calls in parallel, and returns how many got each status.
-func (s scenario) atOnce(n int, user, operation, arg string) map[int]int {
+// atOnce makes n calls as ann in parallel, and returns how many got each status.
+func (s scenario) atOnce(n int, operation, arg string) map[int]int {
 	statuses := make(chan int, n)
 	for range n {
-		go func() { statuses <- s.call(s.Context(), user, operation, arg) }()
+		go func() { statuses <- s.call(s.Context(), "ann", operation, arg) }()
 	}
 	got := map[int]int{}
 	for range n {
@@ -186,8 +186,8 @@ func (s scenario) logins() {
 	s.hangUp("bob", "login")()
 	assert.EqualValues(s, 1, s.peek("bob", "login").Used, "a hang-up earns no refund")
 
-	assert.Equal(s, map[int]int{200: 10}, s.atOnce(10, "ann", "signin", "slow-right"), "right passwords at once all pass")
-	assert.Equal(s, map[int]int{401: 5, 429: 5}, s.atOnce(10, "ann", "signin", "slow-wrong"), "wrong ones are checked up to the limit")
+	assert.Equal(s, map[int]int{200: 10}, s.atOnce(10, "signin", "slow-right"), "right passwords at once all pass")
+	assert.Equal(s, map[int]int{401: 5, 429: 5}, s.atOnce(10, "signin", "slow-wrong"), "wrong ones are checked up to the limit")
 
 	assert.Equal(s, []int{401, 200, 401, 200, 401, 401, 429},
 		s.inTurn("ann", "unlock", "wrong", "right", "wrong", "right", "wrong", "wrong", "right"), "a right password clears the wrong ones")
@@ -195,9 +195,9 @@ func (s scenario) logins() {
 }
 
 func (s scenario) shaping() {
-	assert.Equal(s, map[int]int{200: 3, 429: 2}, s.atOnce(5, "ann", "search", "now"), "a bucket admits its burst")
+	assert.Equal(s, map[int]int{200: 3, 429: 2}, s.atOnce(5, "search", "now"), "a bucket admits its burst")
 
 	start := time.Now()
-	assert.Equal(s, map[int]int{200: 3}, s.atOnce(3, "ann", "send", "now"), "a queue holds what does not fit")
+	assert.Equal(s, map[int]int{200: 3}, s.atOnce(3, "send", "now"), "a queue holds what does not fit")
 	assert.GreaterOrEqual(s, time.Since(start), 2*queueWindow-2*time.Millisecond)
 }
