@@ -13,7 +13,7 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
-	"strings"
+	"runtime"
 )
 
 // maxShown is how many bytes of a line a message quotes.
@@ -55,29 +55,21 @@ func (b *BadLine) String() string {
 // about 32 MiB of them in memory and the rest in a temporary file, and must be closed.
 type Log struct {
 	Summary
-	format  *format // nil without Options.Format
-	json    *jsonParser
-	callers *callerFinder
-	times   timeParser
+	parsers []*parser // one for each core that is used
 	sorter  sorter
 }
 
 // New returns an empty Log, or says what is wrong with the options.
 func New(opts Options) (*Log, error) {
-	l := &Log{json: newJSONParser(opts.Fields), sorter: sorter{memory: sortMemory}}
-	header := forwardedFor
-	if opts.Format != "" {
-		if opts.Fields != (Fields{}) {
-			return nil, errors.New("give either -format or the names of JSON fields, not both")
-		}
-		var err error
-		l.format, err = compileFormat(opts.Format)
+	const mostCores = 4
+	l := &Log{sorter: sorter{memory: sortMemory}}
+	for range min(runtime.GOMAXPROCS(0), mostCores) {
+		p, err := newParser(opts)
 		if err != nil {
-			return nil, fmt.Errorf("-format %w", err)
+			return nil, err
 		}
-		header = cmp.Or(l.format.header, header)
+		l.parsers = append(l.parsers, p)
 	}
-	l.callers = newCallerFinder(header, opts.Trusted)
 	return l, nil
 }
 
@@ -89,50 +81,34 @@ func (l *Log) Read(name string, file io.Reader) error {
 	if err != nil {
 		return fmt.Errorf("cannot read %s: %w", name, err)
 	}
-	var requests, sure, unsure int64
-	var firstSkipped, firstUnsure *BadLine
+	t := fileTally{name: name}
 	lines := lineReader{text: text}
 	for {
-		line, err := lines.next()
-		if errors.Is(err, io.EOF) {
-			break
-		}
+		batch, err := lines.batch()
 		if err != nil {
 			return fmt.Errorf("cannot read %s after line %d: %w", name, lines.number, err)
 		}
-		r, err := l.parse(line)
-		if errors.As(err, new(doubt)) {
-			unsure++
-			if firstUnsure == nil {
-				firstUnsure = newBadLine(name, lines.number, err, line.text)
+		if len(batch) == 0 {
+			break
+		}
+		for i, result := range parseAll(l.parsers, batch) {
+			if !t.count(batch[i], result.err) {
+				continue
+			}
+			if err := l.sorter.add(result.request); err != nil {
+				return err
 			}
 		}
-		switch {
-		case err == nil:
-			sure++
-		case errors.Is(err, errIgnoredForward):
-			l.IgnoredForwards++
-		default:
-			l.Skipped++
-			if firstSkipped == nil {
-				firstSkipped = newBadLine(name, lines.number, err, line.text)
-			}
-			continue
-		}
-		requests++
-		if err := l.sorter.add(r); err != nil {
-			return err
-		}
 	}
-	if unsure > sure {
-		return fmt.Errorf("most lines of %s leave the caller in doubt; the first is %v", name, firstUnsure)
+	if t.unsure > t.sure {
+		return fmt.Errorf("most lines of %s leave the caller in doubt; the first is %v", name, t.firstUnsure)
 	}
-	if requests == 0 && firstSkipped != nil {
-		return fmt.Errorf("no line of %s can be read; the first is %v", name, firstSkipped)
+	if t.sure == 0 && t.FirstSkipped != nil {
+		return fmt.Errorf("no line of %s can be read; the first is %v", name, t.FirstSkipped)
 	}
-	if l.FirstSkipped == nil {
-		l.FirstSkipped = firstSkipped
-	}
+	l.Skipped += t.Skipped
+	l.IgnoredForwards += t.IgnoredForwards
+	l.FirstSkipped = cmp.Or(l.FirstSkipped, t.FirstSkipped)
 	return nil
 }
 
@@ -143,9 +119,32 @@ func (l *Log) Each(yield func(Request) error) error { return l.sorter.each(yield
 // Close removes the temporary file.
 func (l *Log) Close() { l.sorter.close() }
 
-func newBadLine(file string, number int64, cause error, text string) *BadLine {
-	start := strings.Clone(text[:min(len(text), maxShown)])
-	return &BadLine{File: file, Line: number, Cause: cause.Error(), Text: start}
+// fileTally is what became of the lines of one file.
+type fileTally struct {
+	Summary
+	name         string
+	sure, unsure int64 // of who the caller is
+	firstUnsure  *BadLine
+}
+
+// count notes the outcome of parsing a line, and reports whether it gave a request.
+func (t *fileTally) count(l line, err error) bool {
+	if err == nil {
+		t.sure++
+		return true
+	}
+	bad := &BadLine{File: t.name, Line: l.number, Cause: err.Error(), Text: l.text[:min(len(l.text), maxShown)]}
+	if errors.As(err, new(doubt)) {
+		t.unsure++
+		t.firstUnsure = cmp.Or(t.firstUnsure, bad)
+	}
+	if errors.Is(err, errIgnoredForward) {
+		t.IgnoredForwards++
+		return true
+	}
+	t.Skipped++
+	t.FirstSkipped = cmp.Or(t.FirstSkipped, bad)
+	return false
 }
 
 func unzip(file io.Reader) (*bufio.Reader, error) {
@@ -163,37 +162,4 @@ func unzip(file io.Reader) (*bufio.Reader, error) {
 		return nil, err
 	}
 	return bufio.NewReaderSize(unzipped, bufferSize), nil
-}
-
-// parse reads one line. With errIgnoredForward it returns the request too.
-func (l *Log) parse(line line) (Request, error) {
-	if err := checkText(line.text); err != nil {
-		return Request{}, err
-	}
-	e, err := l.split(line.text)
-	if err != nil && l.format != nil && line.wrapped != "" {
-		// The format may describe the container runtime's wrapper too.
-		e, err = l.split(line.wrapped)
-	}
-	if err != nil {
-		return Request{}, err
-	}
-	r, err := e.request(&l.times)
-	if err != nil {
-		return Request{}, err
-	}
-	r.Client, err = l.callers.find(&e)
-	return r.clone(), err
-}
-
-func (l *Log) split(text string) (entry, error) {
-	switch {
-	case l.format != nil:
-		return l.format.split(text)
-	case strings.HasPrefix(text, "{"):
-		return l.json.split(text)
-	case text == "[" || strings.HasPrefix(text, "[{"):
-		return entry{}, errJSONArray
-	}
-	return splitCommon(text)
 }

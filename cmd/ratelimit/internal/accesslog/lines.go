@@ -20,6 +20,7 @@ var (
 
 // line is what a server wrote as one line.
 type line struct {
+	number  int64
 	text    string
 	wrapped string // as a container runtime stored it, if one did
 }
@@ -30,6 +31,25 @@ type lineReader struct {
 	text    *bufio.Reader
 	number  int64             // of the last line read
 	partial map[string][]byte // the start of a split line, by stream
+}
+
+// batch returns the next lines, up to about 1 MiB of them, and none after the last.
+func (r *lineReader) batch() ([]line, error) {
+	const mostLines = 1024
+	var lines []line
+	for size := 0; size < maxLine && len(lines) < mostLines; {
+		l, err := r.next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return nil, err
+		}
+		l.number = r.number
+		lines = append(lines, l)
+		size += len(l.text)
+	}
+	return lines, nil
 }
 
 // next returns io.EOF after the last line.
