@@ -25,19 +25,23 @@ func TestShutdownSettlesRunningWorkOnce(t *testing.T) {
 
 		var running, ended sync.WaitGroup
 		goOn := make(chan struct{})
-		work := func(ctx context.Context) error {
+		work := func(ctx context.Context) {
 			ratelimit.SetCost(ctx, "tokens", 40)
 			running.Done()
 			<-goOn
 			ratelimit.SetCost(ctx, "tokens", 900)
 			ratelimit.SetStatus(ctx, 500)
-			return nil
 		}
 		running.Add(2)
 		d := allow(t, l, spending(100))
-		ended.Go(func() { assert.NoError(t, l.Run(t.Context(), d, work)) })
 		ended.Go(func() {
-			send(l.Handler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _ = work(r.Context()) })), "GET /", "User", "ann")
+			assert.NoError(t, l.Run(t.Context(), d, func(ctx context.Context) error {
+				work(ctx)
+				return nil
+			}))
+		})
+		ended.Go(func() {
+			send(l.Handler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { work(r.Context()) })), "GET /", "User", "ann")
 		})
 		running.Wait()
 
