@@ -284,3 +284,16 @@ func TestAHeldRequestMeetsABlockAndOutlastsAnOutage(t *testing.T) {
 		assert.Equal(t, []string{"200 at 0s", "200 at 10s", "200 at 0s", "429 at 0s retry 3600"}, a.result())
 	})
 }
+
+func TestInstancesThatQueueShareOneRate(t *testing.T) {
+	everyStore(t, func(t *testing.T, s store.Store) {
+		p := ratelimit.Policy{Default: quotas{
+			{Limit: 100, Window: time.Second, Burst: 1, Queue: time.Minute}, {Limit: 99, Window: time.Hour, Name: "total"},
+		}}
+		fleet := []*ratelimit.Limiter{newLimiter(t, s, p), newLimiter(t, s, p)}
+		start := time.Now()
+		assert.Equal(t, 20, passing(20, 20, func(i int) bool { return send(fleet[i%2].Handler(ok), "GET /", "User", "ann").Code == 200 }))
+		assert.GreaterOrEqual(t, time.Since(start), 189*time.Millisecond)
+		assert.EqualValues(t, 20, used(t, fleet[0], ann)["total"])
+	})
+}
