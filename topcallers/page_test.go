@@ -133,7 +133,7 @@ func TestABadgeIsPastAndLastsAsTheBanDoes(t *testing.T) {
 }
 
 func TestWhatNoCommandCanBlockIsSaid(t *testing.T) {
-	for user, reason := range map[string]string{strings.Repeat("x", 1025): "1,025 bytes", strings.Repeat("é", 502): "too long", "a\x00b": "zero byte", "": "no identity"} {
+	for user, reason := range map[string]string{strings.Repeat("x", 1025): "1,025 bytes", strings.Repeat("é", 502): "too long", "": "no identity"} {
 		top := topcallers.New(nil)
 		observe(top, 1, event(user, true))
 		page := get(t, top).Body.String()
@@ -150,9 +150,9 @@ func TestEachRowsCommandBlocksThatCallerAlone(t *testing.T) {
 	require.NoError(t, err, "%s", out)
 
 	type caller struct{ user, org, ip string }
-	callers := []caller{{org: "ann"}, {org: "a=b c"}, {ip: "203.0.113.7"}, {ip: "203.0.113.8"}, {ip: "2001:db8::1"}}
+	callers := []caller{{org: "ann"}, {org: "a=b c"}, {org: "é=%+\n"}, {ip: "203.0.113.7"}, {ip: "203.0.113.8"}, {ip: "2001:db8::1"}}
 	for _, user := range []string{
-		"ann", " ann", "ann\n", "a\r\nn\tn", "a  nn", `CORP\ann`, `CORP\\ann`, "a\u3000nn", "a\u200cnn", "ann\u202e\xff", "zoë", "zoe\u0308",
+		"ann", "a\x00+b", "a%20b", " ann", "ann\n", "a\r\nn\tn", "a  nn", `CORP\ann`, `CORP\\ann`, "a\u3000nn", "a\u200cnn", "ann\u202e\xff", "zoë", "zoe\u0308",
 		"-h", "=ls", "~", "*", "o'a", `"a"`, "100%s!é", "$(touch made)", "`touch made`", "'; touch made; '", "é'); touch made #",
 		"<script>&amp;</script>", strings.Repeat("x", 141), strings.Repeat("x", 142), strings.Repeat("x", 1024), strings.Repeat("é", 501),
 	} {
