@@ -2,6 +2,7 @@ package redisstore_test
 
 import (
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -201,6 +202,20 @@ func TestFullRedisChargesNoKind(t *testing.T) {
 	for _, ch := range charges {
 		assert.EqualValues(t, 1, usedOf(t, s, ch))
 	}
+}
+
+// Users test on miniredis, whose Lua makes an array as long as a table's largest small integer key.
+func TestBanIsCheapOnMiniredis(t *testing.T) {
+	_, client := redistest.Mini(t)
+	s := redisstore.New(client, nil)
+	ch := withBan(charge(1, 1, time.Hour))
+	take(t, s, ch)
+
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	assert.Equal(t, time.Hour, take(t, s, ch)[0].Ban)
+	runtime.ReadMemStats(&after)
+	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(20<<20))
 }
 
 // slowStore returns a store whose concurrent requests share script calls.

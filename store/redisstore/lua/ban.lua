@@ -31,13 +31,19 @@ local function key_index(step)
   return step.index + 1 + (has(step, HAS_PROGRESS) and 1 or 0) + (has(step, HAS_LEDGER) and 1 or 0)
 end
 
--- running returns the ends of the bans that are running in a shared value, by shape.
+-- name_of returns a shape as text. As a table's key, a number of some millions would make
+-- miniredis allocate an array that long.
+local function name_of(shape)
+  return pack('>I6', shape)
+end
+
+-- running returns the ends of the bans that are running in a shared value, by name of shape.
 local function running(shared)
   local ends = {}
   if shared and sub(shared, 1, 2) == SHARED_MAGIC and #shared % PAIR_SIZE == 2 then
     for at = 3, #shared, PAIR_SIZE do
       local shape, its_end = unpack(PAIR, shared, at)
-      ends[shape] = its_end > now and its_end or nil
+      ends[name_of(shape)] = its_end > now and its_end or nil
     end
   end
   return ends
@@ -48,12 +54,12 @@ end
 local function inherit(step, ban, shared)
   local shape, alerts, steps, siblings, first = unpack(LISTS, input, step.at + LISTS_AT)
   local ends = running(shared)
-  ban.shared_end = ends[shape]
-  ends[shape] = nil
+  ban.shared_end = ends[name_of(shape)]
+  ends[name_of(shape)] = nil
   first = first + alerts * ALERT_SIZE + steps * STEP_SIZE
   for i = 0, siblings - 1 do
     local sibling = unpack('>I6', input, first + i * SHAPE_SIZE)
-    ends[sibling] = nil
+    ends[name_of(sibling)] = nil
   end
   for _, its_end in pairs(ends) do
     ban.holds = math.max(ban.holds, its_end)
@@ -211,10 +217,10 @@ end
 local function share(step, ban, key)
   local shape = unpack(LISTS, input, step.at + LISTS_AT)
   local ends = running(read(key, '-1'))
-  ends[shape] = ban.ends
+  ends[name_of(shape)] = ban.ends
   local parts, latest = {SHARED_MAGIC}, 0
-  for its_shape, its_end in pairs(ends) do
-    parts[#parts + 1] = pack(PAIR, its_shape, its_end)
+  for name, its_end in pairs(ends) do
+    parts[#parts + 1] = name .. pack('>I6', its_end)
     latest = math.max(latest, its_end)
   end
   write(key, table.concat(parts), latest)

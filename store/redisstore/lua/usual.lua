@@ -1,7 +1,7 @@
 -- Goes through the requests of a call, and makes the usual ones: charges that all fit, and
--- plain settlements and releases, on counts in good order whose callers have never been banned.
+-- plain settlements and releases, on counts that are in good order and have no ban's key.
 -- It leaves the others, unwritten, to the files that follow. Since it works on values and
--- makes no tables, it costs Redis about half of what they do.
+-- makes no tables, it costs Redis a half to two thirds of what they do.
 --
 -- The usual function of a kind takes a key; the record's units for all callers, capacity, span,
 -- and span as text; and its place, operation, flags and callers. It returns nil if anything is
