@@ -27,6 +27,7 @@ type charge struct {
 type terms struct {
 	rule  *rules.Rule
 	route string
+	extra int64 // granted by overrides
 	// reportOnly is set for a dry run. Under Policy.DryRun the store decides as if
 	// the quota were enforced, so that the counts are those that it will have.
 	reportOnly bool
@@ -107,6 +108,8 @@ func (c *caller) fillCharge(ctx context.Context, ch *charge, m *rules.Match, r *
 	ch.unlimited = limit == Unlimited
 	if ch.unlimited {
 		limit = r.MaxLimit()
+	} else {
+		ch.extra = min(c.extra(r), limit)
 	}
 
 	ch.Charge.Charge = r.Charge
@@ -247,6 +250,7 @@ func (t *terms) describe(q *store.Quota, a *store.Answer, withPeriod bool) Usage
 		Remaining:  max(0, q.Capacity()-a.Used),
 		ResetAfter: a.ResetAfter,
 		Exceeded:   a.Exceeded,
+		Extra:      t.extra,
 	}
 	if t.unlimited {
 		u.Limit = Unlimited

@@ -83,6 +83,8 @@ type Usage struct {
 	// PeriodStart and PeriodEnd bound the day, week or month that Used is for. They
 	// are zero for other quotas.
 	PeriodStart, PeriodEnd time.Time
+	// Extra is what overrides have granted. The limit includes it.
+	Extra int64
 }
 
 // Alert says that a count's final usage has reached a percentage in Quota.Alerts.

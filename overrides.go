@@ -168,22 +168,31 @@ func (c *caller) scale(r *rules.Rule, limit int64) int64 {
 	if limit == Unlimited {
 		return limit
 	}
-	var extra int64
 	for _, o := range c.overrides {
-		if o.Factor == 0 && o.Extra == 0 || !o.Names(r) {
-			continue
-		}
-		// An error is reported when the identity is asked for again, to charge it.
-		id, _ := c.identity(r.By)
-		if o.Identity() != rules.ByAll && o.Identity() != id.kind {
-			continue
-		}
-		if o.Factor != 0 {
+		if o.Factor != 0 && c.changesLimit(o, r) {
 			limit = o.Scale(limit, r.MaxLimit())
 		}
-		extra += o.Extra
 	}
-	return min(limit+extra, r.MaxLimit())
+	return min(limit+c.extra(r), r.MaxLimit())
+}
+
+// extra returns the units that the caller's overrides grant under a rule.
+func (c *caller) extra(r *rules.Rule) (units int64) {
+	for _, o := range c.overrides {
+		if o.Extra != 0 && c.changesLimit(o, r) {
+			units += o.Extra
+		}
+	}
+	return units
+}
+
+// changesLimit reports whether a factor or an extra is for the count that a rule charges.
+func (c *caller) changesLimit(o *rules.CheckedOverride, r *rules.Rule) bool {
+	if !o.Names(r) {
+		return false
+	}
+	id, _ := c.identity(r.By) // an error is reported when the identity is asked for again, to charge it
+	return o.Identity() == rules.ByAll || o.Identity() == id.kind
 }
 
 // overridesEnd returns when the first of the caller's overrides ends, or zero if none does.

@@ -248,6 +248,24 @@ func TestOverridesCombine(t *testing.T) {
 	}
 }
 
+func TestUsageShowsWhatWasGranted(t *testing.T) {
+	l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: quotas{
+		{Name: "month", Limit: 100, Period: ratelimit.Monthly},
+		{Name: "hour", Limit: 10, Window: time.Hour},
+	}})
+	storeOverrides(t, l,
+		ratelimit.Override{Key: "ann", Factor: 2},
+		ratelimit.Override{Key: "ann", Quota: "month", Extra: 5},
+		ratelimit.Override{By: "all", Quota: "month", Extra: 1},
+	)
+
+	d := allow(t, l, ratelimit.Call{Route: "search", User: "ann"})
+	assert.Equal(t, "[206 20]", limitsOf(d))
+	assert.EqualValues(t, 6, d.Quotas[0].Extra)
+	assert.Zero(t, d.Quotas[1].Extra)
+	assert.EqualValues(t, 1, allow(t, l, ratelimit.Call{Route: "search", User: "bob"}).Quotas[0].Extra)
+}
+
 func TestEndOverrideRemovesOnePlace(t *testing.T) {
 	eachStore(t, func(t *testing.T, s store.Store) {
 		l := newLimiter(t, struct{ store.Store }{s}, ratelimit.Policy{Default: quotas{{Label: "hour", Limit: 10, Window: time.Hour}}})
