@@ -175,7 +175,7 @@ func (l *Limiter) decideAndServe(w http.ResponseWriter, c *caller, o *outcome, n
 
 	v := &visit{Context: ctx, enclosing: visitOf(ctx), handlerOf: handlerOf, charges: o.charges, meters: o.meters}
 	v.response.Start(ctx, w, &report, l.opts.FinalHeaders, v.enclosing.watcher())
-	wk := l.beginWork(&o.Decision, c.Call)
+	wk := l.beginWork(ctx, &o.Decision, c.Call)
 	if wk != nil {
 		v.Context = wk.context(ctx)
 	}
@@ -198,7 +198,7 @@ func (l *Limiter) decideAndServe(w http.ResponseWriter, c *caller, o *outcome, n
 }
 
 // beginWork returns nil if the admission leaves the handler nothing to set, read or give back.
-func (l *Limiter) beginWork(d *Decision, call Call) *work {
+func (l *Limiter) beginWork(ctx context.Context, d *Decision, call Call) *work {
 	if d.receipt == nil {
 		return nil
 	}
@@ -206,7 +206,7 @@ func (l *Limiter) beginWork(d *Decision, call Call) *work {
 		_ = d.receipt.begin(nil) // so that the Decision in an Event cannot be run
 		return nil
 	}
-	wk := newWork(d, call)
+	wk := newWork(ctx, d, call)
 	_ = d.receipt.begin(wk.stop) // the request is served whatever Options.Observe has done with its Decision
 	return wk
 }

@@ -34,7 +34,7 @@ func (l *Limiter) Run(ctx context.Context, d Decision, work func(context.Context
 	case d.receipt == nil:
 		return d.lostReceipt()
 	}
-	wk := newWork(&d, Call{Route: d.Route})
+	wk := newWork(ctx, &d, Call{Route: d.Route})
 	wk.byRun = true
 	switch err := d.receipt.begin(wk.stop); {
 	case errors.Is(err, guard.ErrLeaseEnded):
@@ -153,6 +153,7 @@ func FromContext(ctx context.Context) (Decision, bool) {
 // that does to the charge, and is safe for concurrent use.
 type work struct {
 	limiter          *Limiter
+	began            context.Context // of the request, or given to Run
 	decision         Decision
 	call             Call  // for Options.Observe
 	metered, watched bool  // some quota has a Meter; some has Statuses
@@ -180,9 +181,9 @@ func workOf(ctx context.Context) *work {
 }
 
 // newWork is for an admission that has a receipt.
-func newWork(d *Decision, call Call) *work {
+func newWork(ctx context.Context, d *Decision, call Call) *work {
 	rc := d.receipt
-	wk := &work{limiter: rc.limiter, decision: *d, call: call}
+	wk := &work{limiter: rc.limiter, began: ctx, decision: *d, call: call}
 	wk.metered = rc.meters != nil || rc.charges.some(func(ch *charge) bool { return ch.rule.Meter != "" })
 	wk.watched = rc.charges.some(func(ch *charge) bool { return len(ch.rule.Statuses) > 0 })
 	if rc.meters != nil && !wk.watched {
@@ -215,8 +216,9 @@ func (wk *work) hasStatus() bool {
 	return wk.given != 0 || wk.unknown
 }
 
-// stop is for Shutdown, which cannot wait for the status.
-func (wk *work) stop(ctx context.Context) { wk.finish(ctx, respond.Status{}) }
+// stop is for Shutdown, which cannot wait for the status. The application's functions
+// get the work's own context, whose values say which request they are told of.
+func (wk *work) stop(context.Context) { wk.finish(wk.began, respond.Status{}) }
 
 // finish is the one step that ends all work, however that has ended. It gives the slots
 // back, settles the costs that were set, and applies the status. Only the first call counts.

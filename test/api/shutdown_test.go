@@ -3,6 +3,7 @@ package api_test
 import (
 	"context"
 	"net/http"
+	"net/http/httptest"
 	"sync"
 	"testing"
 	"time"
@@ -52,6 +53,23 @@ func TestShutdownSettlesRunningWorkOnce(t *testing.T) {
 		assert.Equal(t, map[string]int64{"tokens": 80}, used(t, l, ann))
 		require.Len(t, settled, 2)
 		assert.EqualValues(t, 40, <-settled)
+	})
+}
+
+func TestShutdownReportsWorkInItsOwnContext(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		type requestID struct{}
+		var settled any
+		opts := metering
+		opts.OnSettled = func(ctx context.Context, _ ratelimit.Settlement) { settled = ctx.Value(requestID{}) }
+		l := newLimiter(t, s, ratelimit.Policy{Default: quotas{tokens}}, opts)
+
+		r := request("GET /", "User", "ann")
+		handler := l.Handler(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+			assert.NoError(t, l.Shutdown(t.Context()))
+			assert.Equal(t, 7, settled)
+		}))
+		handler.ServeHTTP(httptest.NewRecorder(), r.WithContext(context.WithValue(t.Context(), requestID{}, 7)))
 	})
 }
 
