@@ -3,11 +3,10 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"log"
-	"math"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
@@ -26,13 +25,21 @@ func export(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// login needs no code for the limiter, which counts the 401s that it writes.
-func login(w http.ResponseWriter, r *http.Request) {
-	if r.PostFormValue("password") != "secret" {
-		http.Error(w, "wrong password; try password=secret", http.StatusUnauthorized)
-		return
+// account reads the account that a login names, spelled as the database would find it.
+func account(r *http.Request) (string, error) {
+	return strings.ToLower(strings.TrimSpace(r.PostFormValue("account"))), nil
+}
+
+// checkField stands in for checking a password or a one-time code. It needs no code
+// for the limiter, which counts the 401s that it writes.
+func checkField(field, right string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if r.PostFormValue(field) != right {
+			http.Error(w, fmt.Sprintf("wrong %s; try %s=%s", field, field, right), http.StatusUnauthorized)
+			return
+		}
+		fmt.Fprintln(w, "welcome")
 	}
-	fmt.Fprintln(w, "welcome")
 }
 
 // billingDate stands in for a look-up in a cache of customers. The months of
@@ -41,32 +48,7 @@ func billingDate(_ context.Context, c ratelimit.Call, _ ratelimit.Quota) (time.T
 	return time.Date(2025, time.January, 15, 0, 0, 0, 0, time.UTC), c.User == "ann"
 }
 
-// usage tells callers what they have left of the quotas on all routes and on
-// exports. It charges nothing, and takes one round trip to Redis.
-func usage(limiter *ratelimit.Limiter) http.HandlerFunc {
-	type quota struct {
-		Name         string  `json:"name"`
-		Limit        int64   `json:"limit"`
-		Used         int64   `json:"used"`
-		Remaining    int64   `json:"remaining"`
-		ResetSeconds float64 `json:"reset_seconds"`
-	}
-	return func(w http.ResponseWriter, r *http.Request) {
-		d, err := limiter.Peek(r.Context(), ratelimit.Call{
-			User: r.Header.Get("X-User-ID"), Plan: r.Header.Get("X-Plan"), IP: r.RemoteAddr,
-			Route: "POST /exports", AllRoutes: true,
-		})
-		if err != nil {
-			log.Print(err)
-			http.Error(w, "usage is not available now", http.StatusServiceUnavailable)
-			return
-		}
-		quotas := []quota{}
-		for _, u := range d.Quotas {
-			quotas = append(quotas, quota{cmp.Or(u.Label, u.Name, u.Route), u.Limit, u.Used, u.Remaining, math.Ceil(u.ResetAfter.Seconds())})
-		}
-		w.Header().Set("Content-Type", "application/json")
-		w.Header().Set("Cache-Control", "no-store")
-		_ = json.NewEncoder(w).Encode(quotas) // It fails only if the client has gone.
-	}
+// notify stands in for queueing a mail to the customer.
+func notify(_ context.Context, a ratelimit.Alert) {
+	log.Printf("%q has used %d%% of %s", cmp.Or(a.Call.User, a.Call.IP), a.Percent, a.Usage.Label)
 }

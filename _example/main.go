@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	_ "embed"
 	"errors"
 	"flag"
 	"fmt"
@@ -23,11 +24,14 @@ import (
 	"github.com/ratelimit/ratelimit/topcallers"
 )
 
+//go:embed policy.yaml
+var builtInPolicy []byte
+
 func main() {
 	addr := flag.String("addr", "localhost:8080", "listen on this `address`")
 	redisURL := flag.String("redis", "", "Redis `URL`, such as redis://127.0.0.1:6379 (default: an embedded miniredis)")
 	router := flag.String("router", "stdlib", "stdlib, chi or gorilla")
-	policyPath := flag.String("policy", "", "read the policy from this `file`, and reload it")
+	policyPath := flag.String("policy", "", "read the policy from this `file`, and reload it (default: a built-in copy of policy.yaml)")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -38,20 +42,14 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, addr, redisURL, router, policyPath string) (err error) {
+func run(ctx context.Context, addr, redisURL, router, policyPath string) error {
 	wire, ok := routers[router]
 	if !ok {
 		return fmt.Errorf("-router %q is not stdlib, chi or gorilla", router)
 	}
-	policy := ratelimit.Policy{
-		Routes:  map[string][]ratelimit.Quota{"POST /reports": {ratelimit.Per(3, 2*time.Hour)}},
-		Default: []ratelimit.Quota{ratelimit.Per(100, time.Minute)},
-		Exempt:  []string{"GET /healthz", "GET /usage", "GET /debug/ratelimit"},
-	}
-	if policyPath != "" {
-		if policy, err = policyfile.Load(policyPath); err != nil {
-			return err
-		}
+	policy, err := loadPolicy(policyPath)
+	if err != nil {
+		return err
 	}
 
 	if redisURL == "" {
@@ -76,9 +74,14 @@ func run(ctx context.Context, addr, redisURL, router, policyPath string) (err er
 	handler, limiter, err := wire(redisstore.New(client, nil), policy, ratelimit.Options{
 		User: ratelimit.Header("X-User-ID"),
 		Plan: ratelimit.Header("X-Plan"),
-		Keys: map[string]ratelimit.KeyFunc{"org": ratelimit.Header("X-Org-ID"), "account": ratelimit.Header("X-Account")},
+		Keys: map[string]ratelimit.KeyFunc{
+			"org":     ratelimit.Header("X-Org-ID"),
+			"account": account,
+			"pair":    ratelimit.Join(account, ratelimit.Subnet(nil, 32, 64)),
+		},
 
 		AnchorFor: billingDate,
+		OnAlert:   notify,
 		Observe:   top.Observe,
 	}, top)
 	if err != nil {
@@ -87,9 +90,22 @@ func run(ctx context.Context, addr, redisURL, router, policyPath string) (err er
 	if policyPath != "" {
 		go policyfile.Watch(ctx, policyPath, limiter, nil)
 	}
-	return serve(ctx, addr, handler)
+	serveErr := serve(ctx, addr, http.MaxBytesHandler(handler, 1<<20))
+
+	// The limiter stops after the server, however that has ended, and before the client is closed.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	return errors.Join(serveErr, limiter.Shutdown(ctx))
 }
 
+func loadPolicy(path string) (ratelimit.Policy, error) {
+	if path == "" {
+		return policyfile.Parse(builtInPolicy)
+	}
+	return policyfile.Load(path)
+}
+
+// serve returns once ctx has ended and the requests in progress have had time to finish.
 func serve(ctx context.Context, addr string, handler http.Handler) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", addr)
 	if err != nil {

@@ -28,7 +28,9 @@ func withStdlib(s store.Store, policy ratelimit.Policy, opts ratelimit.Options, 
 	router.HandleFunc("GET /users/{id}", reply("a user"))
 	router.HandleFunc("GET /healthz", reply("ok"))
 	router.HandleFunc("POST /exports", export)
-	router.HandleFunc("POST /login", login)
+	router.HandleFunc("POST /login", checkField("password", "secret"))
+	router.HandleFunc("POST /login/code", checkField("code", "123456"))
+	router.HandleFunc("POST /login/send-code", reply("code sent"))
 	router.HandleFunc("GET /usage", usage(limiter))
 	router.Handle("GET /debug/ratelimit", top)
 	return limiter.Handler(router), limiter, nil
@@ -46,7 +48,9 @@ func withChi(s store.Store, policy ratelimit.Policy, opts ratelimit.Options, top
 	router.Get("/users/{id}", reply("a user"))
 	router.Get("/healthz", reply("ok"))
 	router.Post("/exports", export)
-	router.Post("/login", login)
+	router.Post("/login", checkField("password", "secret"))
+	router.Post("/login/code", checkField("code", "123456"))
+	router.Post("/login/send-code", reply("code sent"))
 	router.Get("/usage", usage(limiter))
 	router.Method(http.MethodGet, "/debug/ratelimit", top)
 	return router, limiter, nil
@@ -64,7 +68,9 @@ func withGorilla(s store.Store, policy ratelimit.Policy, opts ratelimit.Options,
 	router.HandleFunc("/users/{id}", reply("a user")).Methods(http.MethodGet)
 	router.HandleFunc("/healthz", reply("ok")).Methods(http.MethodGet)
 	router.HandleFunc("/exports", export).Methods(http.MethodPost)
-	router.HandleFunc("/login", login).Methods(http.MethodPost)
+	router.HandleFunc("/login", checkField("password", "secret")).Methods(http.MethodPost)
+	router.HandleFunc("/login/code", checkField("code", "123456")).Methods(http.MethodPost)
+	router.HandleFunc("/login/send-code", reply("code sent")).Methods(http.MethodPost)
 	router.HandleFunc("/usage", usage(limiter)).Methods(http.MethodGet)
 	router.Handle("/debug/ratelimit", top).Methods(http.MethodGet)
 	return router, limiter, nil
