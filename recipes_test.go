@@ -35,7 +35,7 @@ func TestExamplesStandAlone(t *testing.T) {
 	positions, files := exampleFiles(t)
 	for _, file := range files {
 		for _, spec := range file.Imports {
-			assert.Regexp(t, `^"([a-z0-9/]+|github.com/ratelimit/ratelimit(/store/memstore)?)"$`, spec.Path.Value)
+			assert.Regexp(t, `^"([a-z0-9/]+|github.com/ratelimit/ratelimit(/store/memstore|/policyfile)?)"$`, spec.Path.Value)
 		}
 		// Without an importer the checker passes over what packages export, but still finds other files' names.
 		config := types.Config{Error: func(err error) { assert.NotContains(t, err.Error(), "undefined: ") }}
@@ -66,7 +66,7 @@ func TestThePagesShowTheExamples(t *testing.T) {
 	policyFile, err := os.ReadFile("_example/policy.yaml")
 	require.NoError(t, err)
 
-	for _, name := range []string{"policies", "responses", "costs", "jobs", "overrides", "recipes", "testing"} {
+	for _, name := range []string{"policies", "responses", "costs", "jobs", "overrides", "recipes", "testing", "sell", "login"} {
 		page, err := os.ReadFile("docs/" + name + ".md")
 		require.NoError(t, err)
 		blocks := regexp.MustCompile("(?s)```(go|text|yaml)\n(.*?)```").FindAllStringSubmatch(string(page), -1)
@@ -83,6 +83,10 @@ func TestThePagesShowTheExamples(t *testing.T) {
 				assert.True(t, found, "%s.md has output that the code before it does not print:\n%s", name, block[2])
 			case "yaml":
 				assert.Contains(t, string(policyFile), block[2], "%s.md differs from _example/policy.yaml", name)
+				if name == "login" {
+					found := slices.ContainsFunc(examples, func(e example) bool { return strings.Contains(e.code, text) })
+					assert.True(t, found, "the policy of login.md is in no example")
+				}
 			}
 		}
 	}
