@@ -18,23 +18,26 @@ var lineColors = map[*contender]color.Color{
 	ours:           color.RGBA{R: 0x00, G: 0x72, B: 0xb2, A: 0xff},
 	pipelinedUlule: color.RGBA{R: 0xd5, G: 0x5e, B: 0x00, A: 0xff},
 	ululePeer:      color.RGBA{R: 0xe6, G: 0x9f, B: 0x00, A: 0xff},
-	ratePeer:       color.RGBA{R: 0x00, G: 0x9e, B: 0x73, A: 0xff},
-	pipelinedIncr:  color.Gray{Y: 0x88},
 }
 
 // drawChart draws throughput against callers.
 func drawChart(path string, results []result) error {
 	results = slices.DeleteFunc(slices.Clone(results), func(r result) bool { return !r.charted })
 	if len(results) == 0 {
-		return errors.New("the chart needs one of the workloads 1, 8, 64 and 512")
+		return errors.New("the chart needs one of the workloads 1, 8, 64 and 512, with all its contenders")
 	}
 	p := plot.New()
 	p.Title.Text = "Throughput of the whole middleware: median and range"
-	p.X.Label.Text, p.Y.Label.Text = "concurrent callers", "thousand requests a second (log scale)"
-	p.Legend.Top, p.Legend.Left, p.Legend.XOffs = true, true, vg.Points(10)
-	p.Legend.Padding, p.Title.Padding, p.Y.Label.Padding = vg.Points(4), vg.Points(8), vg.Points(6)
+	p.Title.Padding = vg.Points(8)
+	p.X.Label.Text = "concurrent callers"
+	p.Y.Label.Text = "thousand requests a second (log scale)"
+	p.Y.Label.Padding = vg.Points(6)
+	p.Legend.Top, p.Legend.Left = true, true
+	p.Legend.XOffs = vg.Points(10)
+	p.Legend.Padding = vg.Points(4)
 	grid := plotter.NewGrid()
-	grid.Vertical.Color, grid.Horizontal.Color = nil, color.Gray{Y: 0xe4}
+	grid.Vertical.Color = nil
+	grid.Horizontal.Color = color.Gray{Y: 0xe4}
 	p.Add(grid)
 	for i, c := range results[0].contenders {
 		if err := addLine(p, results, c, plotutil.Shape(i)); err != nil {
@@ -48,7 +51,9 @@ func drawChart(path string, results []result) error {
 	p.NominalX(callers...)
 	p.X.Min, p.X.Max = -0.15, p.X.Max+0.15
 	// On a logarithmic scale, equal ratios look equal at every number of callers.
-	p.Y.Scale, p.Y.Tick.Marker, p.Y.Min, p.Y.Max = plot.LogScale{}, plot.TickerFunc(doublingTicks), p.Y.Min*0.9, p.Y.Max*1.1
+	p.Y.Scale = plot.LogScale{}
+	p.Y.Tick.Marker = plot.TickerFunc(doublingTicks)
+	p.Y.Min, p.Y.Max = p.Y.Min*0.9, p.Y.Max*1.1
 	return p.Save(vg.Points(540), vg.Points(360), path)
 }
 
@@ -74,13 +79,12 @@ func addLine(p *plot.Plot, results []result, c *contender, shape draw.GlyphDrawe
 	if err != nil {
 		return err
 	}
-	line.Color, marks.Color, ranges.Color = lineColors[c], lineColors[c], lineColors[c]
-	line.Width, marks.Shape = vg.Points(1.5), shape
-	name := c.name
-	if c == pipelinedIncr {
-		line.Dashes, name = plotutil.Dashes(1), name+" (not a limiter)"
-	}
+	line.Color = lineColors[c]
+	line.Width = vg.Points(1.5)
+	marks.Color = lineColors[c]
+	marks.Shape = shape
+	ranges.Color = lineColors[c]
 	p.Add(line, marks, ranges)
-	p.Legend.Add(name, line, marks)
+	p.Legend.Add(c.name, line, marks)
 	return nil
 }

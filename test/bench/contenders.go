@@ -2,11 +2,15 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strconv"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-redis/redis_rate/v10"
@@ -22,63 +26,111 @@ import (
 	"github.com/ratelimit/ratelimit/store/redisstore"
 )
 
-// contender is a limiter as HTTP middleware. A nil client asks for its memory store.
+// contender is a limiter as HTTP middleware.
 type contender struct {
 	id, name  string
-	reference bool // a row's ratios are against the fastest of these
+	peer      bool // ratios are against the best of these
 	poolSize  int  // of its go-redis client; 0 means the default
 	pipelined bool // its client is go-redis's AutoPipeline
-	wrap      middleware
+	// wrap puts the middleware round the instance's handler.
+	wrap func(*instance, workload)
 }
-
-type middleware func(client redis.UniversalClient, w workload, next http.Handler) http.Handler
 
 // widePool gives a limiter that makes a round trip for each decision two connections for each of 64 callers.
 const widePool = 128
 
 var (
 	ours           = &contender{id: "ours", name: "ratelimit", wrap: wrapOurs}
-	plainQuota     = &contender{id: "plain", name: "ratelimit, one plain quota", reference: true, wrap: wrapPlainQuota}
-	ululePeer      = &contender{id: "ulule", name: "ulule/limiter", reference: true, poolSize: widePool, wrap: stacked(wrapUlule)}
-	pipelinedUlule = &contender{id: "auto", name: "ulule/limiter, AutoPipeline", reference: true, pipelined: true, wrap: stacked(wrapUlule)}
-	ratePeer       = &contender{id: "rate", name: "redis_rate", reference: true, poolSize: widePool, wrap: stacked(minimal(askRedisRate))}
-	sortedSet      = &contender{id: "zset", name: "sorted set", poolSize: widePool, wrap: stacked(minimal(askSortedSet))}
-	pipelinedIncr  = &contender{id: "incr", name: "INCR, AutoPipeline", pipelined: true, wrap: stacked(minimal(askIncr))}
-	noLimiter      = &contender{id: "none", name: "no limiter", wrap: func(_ redis.UniversalClient, _ workload, next http.Handler) http.Handler { return next }}
+	ululePeer      = &contender{id: "ulule", name: "ulule/limiter", peer: true, poolSize: widePool, wrap: stacked(wrapUlule)}
+	pipelinedUlule = &contender{id: "auto", name: "ulule/limiter, AutoPipeline", peer: true, pipelined: true, wrap: stacked(wrapUlule)}
+	ratePeer       = &contender{id: "rate", name: "redis_rate", peer: true, poolSize: widePool, wrap: stacked(minimal(askRedisRate))}
+	pipelinedRate  = &contender{id: "autorate", name: "redis_rate, AutoPipeline", peer: true, pipelined: true, wrap: stacked(minimal(askRedisRate))}
+	sortedSet      = &contender{name: "A sorted set of timestamps", wrap: stacked(minimal(askSortedSet))}
+	noLimiter      = &contender{id: "none", name: "No limiter", wrap: func(*instance, workload) {}}
 
-	everyone = []*contender{ours, plainQuota, ululePeer, pipelinedUlule, ratePeer, sortedSet, pipelinedIncr, noLimiter}
+	everyone = slices.Concat([]*contender{ours, ululePeer, pipelinedUlule, ratePeer, pipelinedRate, noLimiter}, policies)
 )
 
-// connect returns the contender's client for a site, or nil if the site has no server.
-func (c *contender) connect(s *site) redis.UniversalClient {
-	client := s.connect(c.poolSize)
-	if !c.pipelined {
-		return client
-	}
-	pipeliner, err := client.AutoPipeline()
-	must(err)
-	return pipeliner
+// instance is a running contender.
+type instance struct {
+	http.Handler
+	client  redis.UniversalClient // nil asks for the contender's memory store
+	limiter *ratelimit.Limiter    // nil for a peer
+	log     faultLog
 }
 
-func wrapOurs(client redis.UniversalClient, w workload, next http.Handler) http.Handler {
+func (c *contender) start(s *site, w workload) *instance {
+	in := &instance{Handler: okHandler}
+	if s.connect != nil {
+		in.client = s.connect(c.poolSize)
+	}
+	if c.pipelined {
+		pipeliner, err := in.client.AutoPipeline()
+		must(err)
+		in.client = pipeliner
+	}
+	c.wrap(in, w)
+	return in
+}
+
+func (in *instance) close() {
+	if in.limiter != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+		defer cancel()
+		must(in.limiter.Shutdown(ctx))
+	}
+	if in.client != nil {
+		must(in.client.Close())
+	}
+}
+
+// faultLog keeps a limiter's first log line. A healthy one logs nothing, and the first
+// degraded decision causes a line.
+type faultLog struct{ first atomic.Pointer[string] }
+
+func (f *faultLog) Write(line []byte) (int, error) {
+	f.first.CompareAndSwap(nil, new(string(line)))
+	return len(line), nil
+}
+
+func (f *faultLog) fault() error {
+	if line := f.first.Load(); line != nil {
+		return errors.New(strings.TrimSpace(*line))
+	}
+	return nil
+}
+
+// wrapOurs sets only the options that its policy cannot do without.
+func wrapOurs(in *instance, w workload) {
 	var s store.Store = memstore.New(nil)
-	if client != nil {
-		s = redisstore.New(client, nil)
+	if in.client != nil {
+		s = redisstore.New(in.client, nil)
 	}
 	policy := ratelimit.Policy{Routes: map[string][]ratelimit.Quota{}}
 	for route := range w.routes {
 		policy.Routes[fmt.Sprintf("GET /items%d/{id}", route)] = w.quotas
 	}
-	limiter, err := ratelimit.New(s, policy, &ratelimit.Options{
-		User:   ratelimit.Header(userHeader),
-		Meters: map[string]func(*http.Request) int64{meter: nil},
-		Logger: slog.New(slog.NewTextHandler(fatalWriter{}, nil)),
-	})
-	must(err)
-	if w.quotas[0].Meter != "" {
-		next = settling(w.quotas[0].Cost, next)
+	opts := &ratelimit.Options{User: ratelimit.Header(userHeader), Logger: slog.New(slog.NewTextHandler(&in.log, nil))}
+	if w.quotas[0].Alerts != nil {
+		opts.OnAlert = func(context.Context, ratelimit.Alert) {}
 	}
-	return limiter.Handler(next)
+	if w.quotas[0].Meter != "" {
+		opts.Meters = map[string]func(*http.Request) int64{meter: nil}
+		in.Handler = settling(w.quotas[0].Cost, in.Handler)
+	}
+	limiter, err := ratelimit.New(s, policy, opts)
+	must(err)
+	in.limiter = limiter
+	in.Handler = limiter.Handler(in.Handler)
+}
+
+// withPolicy is this limiter with quotas in place of the workload's.
+func withPolicy(id, name string, quotas ...ratelimit.Quota) *contender {
+	wrap := func(in *instance, w workload) {
+		w.quotas = quotas
+		wrapOurs(in, w)
+	}
+	return &contender{id: id, name: name, wrap: wrap}
 }
 
 // settling gives every request a cost that is half its estimate higher or lower, at random.
@@ -89,29 +141,14 @@ func settling(estimate int64, next http.Handler) http.Handler {
 	})
 }
 
-// wrapPlainQuota is the reference for work that no peer can do.
-func wrapPlainQuota(client redis.UniversalClient, w workload, next http.Handler) http.Handler {
-	w.quotas = []ratelimit.Quota{perMinute}
-	return wrapOurs(client, w, next)
-}
-
-// fatalWriter fails the run on any log line. The first degraded decision causes one.
-type fatalWriter struct{}
-
-func (fatalWriter) Write(line []byte) (int, error) {
-	fatalf("a decision was degraded or failed: %s", line)
-	return len(line), nil
-}
-
 type oneQuota func(client redis.UniversalClient, q ratelimit.Quota, prefix string, next http.Handler) http.Handler
 
 // stacked gives each quota a middleware of its own, as the peers' users must.
-func stacked(wrap oneQuota) middleware {
-	return func(client redis.UniversalClient, w workload, next http.Handler) http.Handler {
+func stacked(wrap oneQuota) func(*instance, workload) {
+	return func(in *instance, w workload) {
 		for i, q := range w.quotas {
-			next = wrap(client, q, fmt.Sprintf("q%d", i), next)
+			in.Handler = wrap(in.client, q, fmt.Sprintf("q%d", i), in.Handler)
 		}
-		return next
 	}
 }
 
@@ -172,11 +209,4 @@ func askSortedSet(ctx context.Context, client redis.UniversalClient, q ratelimit
 	left, err := sortedSetScript.Run(ctx, client, []string{key}, q.Window.Milliseconds(), q.Limit, rand.Uint64()).Int64()
 	must(err)
 	return verdict{left > 0, max(0, left-1), q.Window}
-}
-
-// askIncr never forgets, so it is no limiter: it is the least that asking Redis can cost.
-func askIncr(ctx context.Context, client redis.UniversalClient, q ratelimit.Quota, key string) verdict {
-	used, err := client.Incr(ctx, key).Result()
-	must(err)
-	return verdict{used <= q.Limit, max(0, q.Limit-used), q.Window}
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 	"strconv"
@@ -13,38 +14,49 @@ import (
 	"github.com/ratelimit/ratelimit/store/redisstore"
 )
 
+var hourly = ratelimit.Per(1000, time.Hour)
+
 // printExactness reports what each contender admits, and what its counts weigh.
-func printExactness() {
+func printExactness(out io.Writer) {
 	defer run.release()
 	s := oneServer()
-	fmt.Println("\n| Contender | Most admitted in one window, of 100 | Bytes for 3 requests | for 1,000 |\n|-|-|-|-|")
-	hourly, monthly := ratelimit.Per(1000, time.Hour), ratelimit.Quota{Limit: 1000, Period: ratelimit.Monthly}
-	for _, c := range []*contender{ours, ululePeer, ratePeer, sortedSet} {
-		fmt.Printf("| %s | %d | %d | %d |\n", c.name, worstWindow(s, c), countBytes(s, c, hourly, 3), countBytes(s, c, hourly, 1000))
+	printHead(out, "Contender", "Most admitted in one window, of 100", "Bytes after 3 requests", "Most bytes up to 1,000")
+	row := func(name, admitted string, c *contender, q ratelimit.Quota) {
+		sizes := countBytes(s, c, q, 1000)
+		printRow(out, name, admitted, fmt.Sprint(sizes[2]), fmt.Sprint(slices.Max(sizes)))
 	}
-	fmt.Printf("| %s, calendar quota | | %d | %d |\n", ours.name, countBytes(s, ours, monthly, 3), countBytes(s, ours, monthly, 1000))
-	fmt.Printf("\nA charge and its prompt refund on a log of 900 entries add %d bytes to the AOF (mean of 200).\n", refundBytes())
-	fmt.Printf("\nFirst request after all but 10 of a log's 1,000 entries have expired: %v; on a new count: %v (medians of 200).\n",
-		firstRequest(s, true).Round(time.Microsecond), firstRequest(s, false).Round(time.Microsecond))
+	row("ratelimit, sliding", fmt.Sprint(worstWindow(s, ours)), ours, hourly)
+	row("ratelimit, calendar", "", ours, monthly)
+	row("ratelimit, token bucket", "", ours, ratelimit.Quota{Limit: 1000, Window: time.Hour, Burst: 1000})
+	for _, c := range []*contender{ululePeer, ratePeer, sortedSet} {
+		row(c.name, fmt.Sprint(worstWindow(s, c)), c, hourly)
+	}
+	fmt.Fprintf(out, "\nOn a log of 900 entries, a charge and its prompt refund add %d bytes to the AOF.\n", refundBytes())
 }
 
-func (s *site) fresh(c *contender, q ratelimit.Quota) *directCaller {
-	s.servers[0].Do("flushall")
-	return newDirectCaller(c.wrap(c.connect(s), workload{routes: 1, quotas: []ratelimit.Quota{q}}, okHandler), 1)
+// startAlone starts a contender with one quota on an empty site.
+func (c *contender) startAlone(s *site, q ratelimit.Quota) *instance {
+	s.empty()
+	return c.start(s, workload{routes: 1, quotas: []ratelimit.Quota{q}})
 }
 
 // worstWindow sends one request, and then floods across the end of its window.
 func worstWindow(s *site, c *contender) int {
 	const window = time.Second
-	client := s.fresh(c, ratelimit.Per(100, window))
+	in := c.startAlone(s, ratelimit.Per(100, window))
+	defer in.close()
+	client := newDirectCaller(in, 1)
 	var sent, answered []time.Duration
 	start := time.Now()
 	for at := time.Duration(0); at < 2*window; at = time.Since(start) {
 		if client.send(0) == http.StatusOK {
-			sent, answered = append(sent, at), append(answered, time.Since(start))
+			sent = append(sent, at)
+			answered = append(answered, time.Since(start))
 		}
 		time.Sleep(window*9/10 - time.Since(start))
 	}
+	must(in.log.fault())
+
 	// Count only requests that surely lie within one window, on a millisecond clock.
 	worst := 0
 	for first := range sent {
@@ -54,23 +66,40 @@ func worstWindow(s *site, c *contender) int {
 	return worst
 }
 
-func countBytes(s *site, c *contender, q ratelimit.Quota, requests int) int64 {
-	client := s.fresh(c, q)
-	for range requests {
+// countBytes returns the MEMORY USAGE of one user's keys after each of its requests.
+func countBytes(s *site, c *contender, q ratelimit.Quota, requests int) []int64 {
+	in := c.startAlone(s, q)
+	defer in.close()
+	server := s.servers[0]
+	client := newDirectCaller(in, 1)
+	client.send(1) // makes the keys that all users share
+	notTheUsers := server.Keys()
+
+	sizes := make([]int64, requests)
+	for i := range sizes {
 		client.send(0)
+		for _, key := range server.Keys() {
+			if !slices.Contains(notTheUsers, key) {
+				size, err := server.Admin.MemoryUsage(context.Background(), key, 0).Result()
+				must(err)
+				sizes[i] += size
+			}
+		}
 		time.Sleep(time.Millisecond) // an entry each
 	}
-	return s.servers[0].KeyBytes()
+	must(in.log.fault())
+	return sizes
 }
 
 // refundBytes returns what a charge and its refund add to the AOF, which a replica is sent too.
 func refundBytes() int {
 	const pairs = 200
-	ctx, q := context.Background(), ratelimit.Per(1000, time.Hour)
+	ctx := context.Background()
 	server := redistest.Start(&run, "--appendonly", "yes", "--appendfsync", "no")
-	policy := ratelimit.Policy{Routes: map[string][]ratelimit.Quota{"export": {q}}}
+	policy := ratelimit.Policy{Routes: map[string][]ratelimit.Quota{"export": {hourly}}}
 	limiter, err := ratelimit.New(redisstore.New(server.Client(), nil), policy, nil)
 	must(err)
+	defer func() { must(limiter.Shutdown(ctx)) }()
 	charge := func() ratelimit.Decision {
 		d, err := limiter.Allow(ctx, ratelimit.Call{Route: "export", User: "ann"})
 		must(err)
@@ -81,32 +110,14 @@ func refundBytes() int {
 		must(err)
 		return n
 	}
+
 	charge()
-	key := server.Keys()[0]
-	server.Do("set", key, buildLogs(server, q, 900, time.Now(), 1)[0])
+	key := logKeys(server, "")[0]
+	server.Do("set", key, buildLogs(server, hourly, 900, 1)[0])
 	before := size()
 	for range pairs {
 		time.Sleep(time.Millisecond) // an entry each
 		must(limiter.Refund(ctx, charge()))
 	}
 	return (size() - before) / pairs
-}
-
-func firstRequest(s *site, idle bool) time.Duration {
-	q := ratelimit.Per(1000, time.Hour)
-	server, client := s.servers[0], s.fresh(ours, q)
-	client.send(0)
-	key := server.Keys()[0]
-	log := buildLogs(server, q, 1000, time.Now().Add(-time.Hour*99/100), 1)[0]
-	times := make([]time.Duration, 200)
-	for i := range times {
-		if server.Do("del", key); idle {
-			server.Do("set", key, log)
-		}
-		start := time.Now()
-		client.send(0)
-		times[i] = time.Since(start)
-	}
-	slices.Sort(times)
-	return times[len(times)/2]
 }

@@ -1,5 +1,6 @@
 // Command bench measures this limiter beside others, through their HTTP
-// middleware, on Redis servers that it starts. It prints Markdown tables.
+// middleware, on Redis servers that it starts. It prints the tables of
+// docs/performance.md, and every contender's figures to standard error.
 package main
 
 import (
@@ -26,7 +27,7 @@ func main() {
 	}
 	only := choiceFlag("only", "workloads", append(workloadIDs, exactness))
 	contenders := choiceFlag("contenders", "contenders", contenderIDs)
-	rounds := flag.Int("rounds", 7, "rounds of each contender")
+	rounds := flag.Int("rounds", 5, "rounds of each contender")
 	duration := flag.Duration("duration", 600*time.Millisecond, "length of a round; much longer, and users reach their limits")
 	chart := flag.String("chart", "", "draw throughput against callers to this `file`, .svg or .png")
 	profile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")
@@ -45,19 +46,28 @@ func main() {
 		defer pprof.StopCPUProfile()
 	}
 
-	fmt.Printf("%s, %d CPUs, Redis %s; medians and ranges of %d rounds of %v\n\n%s\n", runtime.Version(), runtime.NumCPU(),
-		oneServer().servers[0].Info("server", "redis_version"), *rounds, *duration, tableHead)
+	version := oneServer().servers[0].Info("server", "redis_version")
 	run.release()
+	fmt.Printf("%s, %d CPUs, Redis %s; medians and ranges of %d rounds of %v\n", runtime.Version(), runtime.NumCPU(), version, *rounds, *duration)
+
+	// The details show the run's progress, and stay out of the tables for the manual.
+	printDetailsHead(os.Stderr)
 	var results []result
 	for _, w := range workloads() {
-		w.contenders = slices.DeleteFunc(slices.Clone(w.contenders), func(c *contender) bool { return !slices.Contains(*contenders, c.id) })
-		if slices.Contains(*only, w.id) {
-			results = append(results, w.measure(*rounds, *duration))
-			results[len(results)-1].print()
+		if !slices.Contains(*only, w.id) {
+			continue
+		}
+		all := w.contenders
+		w.contenders = slices.DeleteFunc(slices.Clone(all), func(c *contender) bool { return !slices.Contains(*contenders, c.id) })
+		r := w.measure(*rounds, *duration)
+		r.printDetails(os.Stderr)
+		if len(w.contenders) == len(all) {
+			results = append(results, r)
 		}
 	}
+	printTables(os.Stdout, results)
 	if slices.Contains(*only, exactness) {
-		printExactness()
+		printExactness(os.Stdout)
 	}
 	if *chart != "" {
 		must(drawChart(*chart, results))
@@ -66,7 +76,8 @@ func main() {
 
 // choiceFlag defines a flag that picks some of the IDs, by default all.
 func choiceFlag(name, what string, ids []string) *[]string {
-	chosen, all := ids, strings.Join(ids, ",")
+	chosen := ids
+	all := strings.Join(ids, ",")
 	flag.Func(name, fmt.Sprintf("the %s to run, as a `list` out of %s (default all)", what, all), func(list string) error {
 		chosen = strings.Split(list, ",")
 		for _, id := range chosen {

@@ -1,13 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"os"
 	"time"
 )
 
-// A round is run again, a few times at most, if the host withheld more than a tenth of the CPU.
+// A round is run again, a few times at most, if it had a fault or the host withheld more
+// than a tenth of the CPU.
 const (
 	maxWithheld = 0.1
 	maxAttempts = 3
@@ -22,37 +24,70 @@ func (w workload) measure(rounds int, duration time.Duration) result {
 	for round := range rounds {
 		for i := range w.contenders {
 			c := w.contenders[(i+round)%len(w.contenders)]
-			got := w.round(s, c, duration)
-			for attempt := 1; got.withheld > maxWithheld && attempt < maxAttempts; attempt++ {
-				got = w.round(s, c, duration)
-			}
-			r.samples[c] = append(r.samples[c], got)
+			r.samples[c] = append(r.samples[c], w.soundRound(s, c, duration))
 		}
 	}
 	return r
 }
 
-func (w workload) round(s *site, c *contender, duration time.Duration) sample {
-	client := c.connect(s)
-	if client != nil {
-		defer client.Close()
+func (w workload) soundRound(s *site, c *contender, duration time.Duration) sample {
+	var got sample
+	for range maxAttempts {
+		got = w.round(s, c, duration)
+		if got.fault != nil {
+			fmt.Fprintf(os.Stderr, "bench: %s, %s: a round is discarded: %v\n", w.title, c.name, got.fault)
+		} else if got.withheld <= maxWithheld {
+			break
+		}
 	}
-	h := c.wrap(client, w, okHandler)
-	w.prepare(s, c, h)
+	if got.fault != nil {
+		fatalf("%s, %s: no sound round in %d attempts", w.title, c.name, maxAttempts)
+	}
+	return got
+}
 
-	l := load{callers: w.callers, duration: duration, overHTTP: w.overHTTP, want: http.StatusOK}
+// round gives the contender an empty site and a new limiter. An old one would put
+// back the counts that it remembers.
+func (w workload) round(s *site, c *contender, duration time.Duration) sample {
+	s.empty()
+	in := c.start(s, w)
+	defer in.close()
+	if err := w.prepare(s, c, in); err != nil {
+		return sample{fault: err}
+	}
+
+	timed := load{callers: w.callers, duration: duration, arrivals: w.arrivals, overHTTP: w.overHTTP, want: http.StatusOK}
 	if w.blocked {
-		l.want = http.StatusTooManyRequests
+		timed.want = http.StatusTooManyRequests
 	}
 	cpuBefore, callsBefore := s.usage()
 	stolenBefore, allBefore := cpuTicks()
-	got := drive(h, w, l)
+	got := drive(in, w, timed)
 	stolen, all := cpuTicks()
 	cpu, calls := s.usage()
 	got.redisCPU = (cpu - cpuBefore) / time.Duration(got.requests)
-	got.callsPerSecond = float64(calls-callsBefore) / duration.Seconds()
+	got.scriptCalls = float64(calls-callsBefore) / float64(got.requests)
 	got.withheld = (stolen - stolenBefore) / max(all-allBefore, 1)
+	got.fault = cmp.Or(in.log.fault(), got.fault)
 	return got
+}
+
+// prepare brings each user's count to its starting state, and opens the connections.
+func (w workload) prepare(s *site, c *contender, h http.Handler) error {
+	passes := 1
+	if w.blocked {
+		passes = int(w.quotas[0].Limit)
+	}
+	for range passes {
+		got := drive(h, w, load{callers: min(64, w.users), requests: w.users, want: http.StatusOK})
+		if got.fault != nil {
+			return got.fault
+		}
+	}
+	if c == ours && w.entries > 0 {
+		s.lengthenLogs(w.quotas[0], w.entries)
+	}
+	return nil
 }
 
 // cpuTicks returns the time that the host has withheld from this machine's CPUs,

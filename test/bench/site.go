@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"crypto/rand"
+	"slices"
 	"strconv"
 	"time"
 
@@ -17,42 +18,41 @@ import (
 // site is where a workload's counts live.
 type site struct {
 	servers []*redistest.Server
-	connect func(poolSize int) redis.UniversalClient
-}
-
-func plainClient(opts redis.Options) func(int) redis.UniversalClient {
-	return func(poolSize int) redis.UniversalClient {
-		sized := opts
-		sized.PoolSize = poolSize
-		return redistest.Closing(&run, redis.NewClient(&sized))
-	}
+	connect func(poolSize int) redis.UniversalClient // nil without servers
 }
 
 func oneServer() *site {
 	server := redistest.Start(&run)
-	return &site{[]*redistest.Server{server}, plainClient(redis.Options{Addr: server.Addr})}
+	connect := func(poolSize int) redis.UniversalClient {
+		return redis.NewClient(&redis.Options{Addr: server.Addr, PoolSize: poolSize})
+	}
+	return &site{[]*redistest.Server{server}, connect}
 }
 
-func contextTimeouts() *site {
+func distantServer() *site {
 	s := oneServer()
-	s.connect = plainClient(redis.Options{Addr: s.servers[0].Addr, ContextTimeoutEnabled: true})
-	return s
-}
-
-func slowLink() *site {
-	s := oneServer()
-	s.connect = plainClient(redis.Options{Addr: redistest.StartProxy(&run, s.servers[0].Addr, time.Millisecond).Addr})
+	l := newLink(time.Millisecond)
+	s.connect = func(poolSize int) redis.UniversalClient {
+		return redis.NewClient(&redis.Options{Addr: s.servers[0].Addr, PoolSize: poolSize, Dialer: l.dial})
+	}
 	return s
 }
 
 func threeMasters() *site {
 	masters := redistest.StartCluster(&run, 3).Masters
-	return &site{masters, func(poolSize int) redis.UniversalClient {
-		return redistest.Closing(&run, redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{masters[0].Addr}, PoolSize: poolSize}))
-	}}
+	connect := func(poolSize int) redis.UniversalClient {
+		return redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{masters[0].Addr}, PoolSize: poolSize})
+	}
+	return &site{masters, connect}
 }
 
-func noServer() *site { return &site{connect: func(int) redis.UniversalClient { return nil }} }
+func noServer() *site { return &site{} }
+
+func (s *site) empty() {
+	for _, server := range s.servers {
+		server.Do("flushall")
+	}
+}
 
 // usage returns the CPU time and script calls of all servers so far.
 func (s *site) usage() (cpu time.Duration, calls int) {
@@ -67,21 +67,58 @@ func (s *site) usage() (cpu time.Duration, calls int) {
 	return cpu, calls
 }
 
+// lengthenLogs copies long logs, spread over the last window, onto every user's
+// key. There are 25 lengths, since a log is rewritten whole on every 25th charge.
+func (s *site) lengthenLogs(q ratelimit.Quota, entries int) {
+	ctx := context.Background()
+	server := s.servers[0]
+	keys := logKeys(server, "")
+	logs := buildLogs(server, q, entries, 25)
+	for some := range slices.Chunk(keys, 500) {
+		pipe := server.Admin.Pipeline()
+		for i, key := range some {
+			pipe.Set(ctx, key, logs[i%len(logs)], q.Window)
+		}
+		_, err := pipe.Exec(ctx)
+		must(err)
+	}
+}
+
+// logKeys returns the keys with a prefix that hold sliding counts.
+func logKeys(server *redistest.Server, prefix string) []string {
+	const script = `
+local logs = {}
+for _, key in ipairs(redis.call('KEYS', ARGV[1])) do
+  if redis.pcall('GETRANGE', key, 0, 1) == 'RL' then
+    logs[#logs + 1] = key
+  end
+end
+return logs`
+	keys, err := server.Admin.Eval(context.Background(), script, nil, prefix+"*").StringSlice()
+	must(err)
+	if len(keys) == 0 {
+		fatalf("the server has no sliding count")
+	}
+	return keys
+}
+
 // buildLogs has the real script build a log with this many entries, spread over
-// the window before end. It returns the stored value after each of the last n.
-func buildLogs(server *redistest.Server, q ratelimit.Quota, entries int, end time.Time, n int) []string {
-	ctx, prefix := context.Background(), rand.Text()
-	now := end.Add(-q.Window)
-	s := redisstore.New(server.Steered(&run, func() time.Time { return now }), &redisstore.Options{Prefix: prefix})
-	charge := store.Charge{Key: store.Key{Window: q.Window}, Limit: q.Limit, Cost: 1}
+// the last window. It returns the stored value after each of the last n.
+func buildLogs(server *redistest.Server, q ratelimit.Quota, entries, n int) []string {
+	ctx := context.Background()
+	prefix := rand.Text()
+	now := time.Now().Add(-q.Window)
+	client := server.Steered(&run, func() time.Time { return now })
+	s := redisstore.New(client, &redisstore.Options{Prefix: prefix})
+	charge := store.Charge{Quota: store.Quota{Key: store.Key{Window: q.Window}, Limit: q.Limit}, Cost: 1}
 	var key string
 	var logs []string
 	for i := range entries {
 		now = now.Add(q.Window / time.Duration(entries))
-		_, err := s.Take(ctx, store.TakeRequest{Charges: []store.Charge{charge}})
+		_, err := s.Take(ctx, store.Decide, []store.Charge{charge})
 		must(err)
 		if i == 0 {
-			key = server.Admin.Keys(ctx, prefix+"*").Val()[0]
+			key = logKeys(server, prefix)[0]
 		}
 		if i >= entries-n {
 			logs = append(logs, server.Admin.Get(ctx, key).Val())

@@ -1,110 +1,142 @@
 package main
 
 import (
-	"context"
-	"net/http"
-	"strconv"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
 )
 
-// workload is one row of the results.
+// workload is what a few contenders are compared on.
 type workload struct {
 	id, title     string
+	table         table
 	callers       int
 	users, routes int
 	quotas        []ratelimit.Quota
 	site          func() *site
 	contenders    []*contender
 
+	arrivals int  // a second; at 0, each caller sends as fast as it is answered
 	entries  int  // in each of our logs at the start, if more than the warm-up's one
 	blocked  bool // every user has used the quota up
 	overHTTP bool // requests go through a server on loopback
 	charted  bool // it differs from the other charted ones only in its callers
 }
 
+// table is where a workload's results are shown.
+type table int
+
+const (
+	throughputTable table = iota
+	timeTable
+	policyTable
+)
+
 const meter = "tokens"
 
-var perMinute = ratelimit.Per(100, time.Minute)
+var (
+	perMinute = ratelimit.Per(100, time.Minute)
+	monthly   = ratelimit.Quota{Limit: 100_000, Period: ratelimit.Monthly}
+	inFlight  = ratelimit.Quota{Limit: 10, InFlight: true}
+	bucket    = ratelimit.Quota{Limit: 100, Window: time.Minute, Burst: 100}
+)
+
+// policies are this limiter under each kind of policy. The first is the others' measure.
+var policies = []*contender{
+	withPolicy("plain", "One sliding quota", perMinute),
+	withPolicy("bucket", "A token bucket", bucket),
+	withPolicy("calendar", "A calendar quota", monthly),
+	withPolicy("alerts", "A calendar quota with alerts",
+		ratelimit.Quota{Limit: 100_000, Period: ratelimit.Monthly, Alerts: []int{80, 100}}),
+	withPolicy("inflight", "An in-flight limit", inFlight),
+	withPolicy("metered", "A metered quota, settled on every request",
+		ratelimit.Quota{Limit: 1000, Window: time.Minute, Cost: 10, Meter: meter}),
+	withPolicy("statuses", "A quota with Statuses, refunded on every request",
+		ratelimit.Quota{Limit: 100, Window: time.Minute, Statuses: []string{"401"}}),
+	withPolicy("four", "All four kinds",
+		perMinute, monthly, inFlight, ratelimit.Quota{Limit: 1000, Window: time.Hour, Ban: time.Hour}),
+}
+
+// usual returns the workload from which the others differ, with one's changes.
+func usual(id, title string, change func(*workload)) workload {
+	w := workload{
+		id:         id,
+		title:      title,
+		callers:    64,
+		users:      20_000,
+		routes:     10,
+		quotas:     []ratelimit.Quota{perMinute},
+		site:       oneServer,
+		contenders: []*contender{ours, pipelinedUlule, ululePeer},
+	}
+	change(&w)
+	return w
+}
+
+func arriving(id, title string, perSecond int, at func() *site) workload {
+	return usual(id, title, func(w *workload) {
+		w.table = timeTable
+		w.arrivals = perSecond
+		w.callers = 256 // enough that an arrival finds one idle
+		w.users = 2000
+		w.site = at
+		w.contenders = append(w.contenders, ratePeer, noLimiter)
+	})
+}
+
+func ofPolicies(id, title string, callers, users int) workload {
+	return usual(id, title, func(w *workload) {
+		w.table = policyTable
+		w.callers = callers
+		w.users = users
+		w.contenders = policies
+	})
+}
+
+func ofCallers(id, title string, callers int) workload {
+	return usual(id, title, func(w *workload) {
+		w.callers = callers
+		w.charted = true
+	})
+}
 
 func workloads() []workload {
-	with := func(id, title string, change func(*workload)) workload {
-		w := workload{
-			id: id, title: title, callers: 64, users: 20_000, routes: 10,
-			quotas: []ratelimit.Quota{perMinute}, site: oneServer, contenders: []*contender{ours, pipelinedUlule, ululePeer},
-		}
-		change(&w)
-		return w
-	}
-	callers := func(n int, title string) workload {
-		return with(strconv.Itoa(n), title, func(w *workload) {
-			w.callers, w.charted, w.contenders = n, true, append(w.contenders, ratePeer, pipelinedIncr)
-		})
-	}
-	onlyOurs := func(id, title string, quotas ...ratelimit.Quota) workload {
-		return with(id, title, func(w *workload) { w.quotas, w.contenders = quotas, []*contender{ours, plainQuota} })
-	}
-	inFlight := ratelimit.Quota{Limit: 10, InFlight: true}
 	return []workload{
-		callers(1, "One caller"), callers(8, "8 callers"), callers(64, "64 callers"), callers(512, "512 callers"),
-		with("http", "Through an HTTP server", func(w *workload) { w.overHTTP, w.contenders = true, append(w.contenders, noLimiter) }),
-		with("full", "Full logs", func(w *workload) {
-			// Entries expire about as fast as they come.
-			w.quotas, w.entries = []ratelimit.Quota{ratelimit.Per(1000, 4*time.Minute)}, 970
+		arriving("near", "Loopback, 2,000 a second", 2000, oneServer),
+		arriving("far", "1 ms away, 2,000 a second", 2000, distantServer),
+		arriving("farbusy", "1 ms away, 8,000 a second", 8000, distantServer),
+
+		ofPolicies("policies", "64 at a time", 64, 20_000),
+		ofPolicies("policies1", "one at a time", 1, 2000),
+
+		ofCallers("1", "One caller", 1),
+		ofCallers("8", "8 callers", 8),
+		ofCallers("64", "64 callers", 64),
+		ofCallers("512", "512 callers", 512),
+		usual("http", "Through an HTTP server", func(w *workload) { w.overHTTP = true }),
+		usual("hot", "One count", func(w *workload) {
+			w.users = 1
+			w.quotas = []ratelimit.Quota{ratelimit.Per(10_000_000, time.Minute)}
 		}),
-		with("hot", "One count", func(w *workload) {
-			w.users, w.quotas = 1, []ratelimit.Quota{ratelimit.Per(10_000_000, time.Minute)}
+		usual("two", "Two quotas", func(w *workload) { w.quotas = append(w.quotas, ratelimit.Per(1000, time.Hour)) }),
+		usual("blocked", "All refused", func(w *workload) {
+			w.users = 64
+			w.blocked = true
+			w.quotas = []ratelimit.Quota{ratelimit.Per(3, 2*time.Hour)}
 		}),
-		with("blocked", "All blocked", func(w *workload) {
-			w.users, w.blocked, w.quotas = 64, true, []ratelimit.Quota{ratelimit.Per(3, 2*time.Hour)}
+		usual("bucket", "A token bucket", func(w *workload) {
+			w.quotas = []ratelimit.Quota{bucket}
+			w.contenders = []*contender{ours, pipelinedRate, ratePeer}
 		}),
-		with("two", "Two quotas", func(w *workload) { w.quotas = append(w.quotas, ratelimit.Per(1000, time.Hour)) }),
-		with("punctual", "One caller, ContextTimeoutEnabled", func(w *workload) { w.callers, w.site = 1, contextTimeouts }),
-		with("half", "Half-full logs", func(w *workload) { w.entries = 60 }),
-		with("tenfold", "Tenfold users and routes", func(w *workload) { w.users, w.routes = 200_000, 100 }),
-		with("cluster", "Three-master Cluster", func(w *workload) { w.site = threeMasters }),
-		with("slow", "1 ms added to each round trip", func(w *workload) { w.site = slowLink }),
-		with("memory", "In memory", func(w *workload) {
-			w.site, w.contenders = noServer, []*contender{ours, ululePeer}
+		usual("full", "Full logs", func(w *workload) {
+			w.quotas = []ratelimit.Quota{ratelimit.Per(1000, 4*time.Minute)}
+			w.entries = 970 // they expire about as fast as they come
+		}),
+		usual("cluster", "Three-master Cluster", func(w *workload) { w.site = threeMasters }),
+		usual("memory", "In memory", func(w *workload) {
+			w.site = noServer
 			w.quotas = []ratelimit.Quota{ratelimit.Per(1000, time.Minute)}
+			w.contenders = []*contender{ours, ululePeer}
 		}),
-		onlyOurs("settle", "Settling every request", ratelimit.Quota{Limit: 1000, Window: time.Minute, Cost: 10, Meter: meter}),
-		onlyOurs("calendar", "A calendar quota", ratelimit.Quota{Limit: 100_000, Period: ratelimit.Monthly}),
-		onlyOurs("inflight", "An in-flight limit", inFlight),
-		onlyOurs("kinds", "All four kinds", perMinute, ratelimit.Quota{Limit: 100_000, Period: ratelimit.Monthly}, inFlight,
-			ratelimit.Quota{Limit: 1000, Window: time.Hour, Ban: time.Hour}),
-	}
-}
-
-// prepare empties the site and brings each user's count to its starting state.
-func (w workload) prepare(s *site, c *contender, h http.Handler) {
-	for _, server := range s.servers {
-		server.Do("flushall")
-	}
-	passes := 1
-	if w.blocked {
-		passes = int(w.quotas[0].Limit)
-	}
-	for range passes {
-		drive(h, w, load{callers: min(64, w.users), requests: w.users, want: http.StatusOK})
-	}
-	if c == ours && w.entries > 0 {
-		w.lengthenLogs(s)
-	}
-}
-
-// lengthenLogs copies long logs, spread over the last window, onto every user's
-// key. There are 25 lengths, since a log is rewritten whole on every 25th charge.
-func (w workload) lengthenLogs(s *site) {
-	ctx, server := context.Background(), s.servers[0]
-	keys := server.Keys()
-	logs := buildLogs(server, w.quotas[0], w.entries, time.Now(), 25)
-	pipe := server.Admin.Pipeline()
-	for i, key := range keys {
-		if pipe.Set(ctx, key, logs[i%len(logs)], w.quotas[0].Window); i%500 == 0 || i == len(keys)-1 {
-			_, err := pipe.Exec(ctx)
-			must(err)
-		}
 	}
 }
