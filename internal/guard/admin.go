@@ -28,7 +28,7 @@ func (g *Guard) Peek(ctx context.Context, charges []*Charge) error {
 }
 
 func (g *Guard) peek(ctx context.Context, charges []*Charge) error {
-	d := decision{guard: g, now: g.now()}
+	d := decision{guard: g, now: g.now(), peeks: true}
 	for _, c := range charges {
 		d.begin(c)
 	}

@@ -21,6 +21,7 @@ type decision struct {
 	guard  *Guard
 	outage policy.Outage
 	now    time.Duration
+	peeks  bool // a failure is then no sign of an outage, as its caller may have gone
 	// unsettled has the calls whose outcome is not known yet. They are followed up only
 	// when the decision has said which of their charges are wanted.
 	unsettled []*flight
@@ -258,6 +259,12 @@ func (d *decision) take(ctx context.Context, mode store.Mode, charges []*Charge)
 	if err := g.tripped(owner); err != nil {
 		return err
 	}
+	// What a lost call has left out has to be found, and written, before more is admitted.
+	if mode != store.Peek && g.everLost.Load() && slices.ContainsFunc(charges, d.checkable) {
+		if err := d.take(ctx, store.Peek, charges); err != nil {
+			return err
+		}
+	}
 	for restores := 0; ; restores++ {
 		asked := make([]store.Charge, len(charges))
 		for i, c := range charges {
@@ -275,7 +282,7 @@ func (d *decision) take(ctx context.Context, mode store.Mode, charges []*Charge)
 		answers, err := g.store.Take(ctx, mode, asked)
 		if err != nil {
 			d.unanswered(ctx, mode, charges, err)
-			if mode == store.Peek {
+			if d.peeks {
 				return g.describe(err)
 			}
 			return g.failed(ctx, owner, began, err)
@@ -284,6 +291,14 @@ func (d *decision) take(ctx context.Context, mode store.Mode, charges []*Charge)
 			return nil
 		}
 	}
+}
+
+func (d *decision) checkable(c *Charge) bool {
+	s := d.guard.memory.shard(c.id)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	last := s.lastSeen(c.id, d.now)
+	return last != nil && last.checkable
 }
 
 // prepare writes the backlog of a charge's count, and says which count the charge expects.
@@ -380,14 +395,21 @@ func (g *Guard) failed(ctx context.Context, owner store.Owner, began uint64, err
 }
 
 // saw notes a reply on a count, whose shard is locked. If the count is not the one that
-// was last seen, it orders its final use to be put back. It returns the record if the
-// reply is now what the record says.
+// was last seen, it orders its final use to be put back, and likewise units that have
+// turned out to be lost on their way. It returns the record if the reply is now what the record says.
 func (g *Guard) saw(t *terms, r *reply) *seen {
 	s := g.memory.shard(t.id)
 	last, isNew := s.needSeen(t.id, r.heard)
 	if units := last.final(r.heard); units > 0 && r.Epoch != last.epoch {
 		b := g.memory.needBacklog(t, r.heard)
 		b.order(&order{op: store.Restore, at: r.heard, units: units, epoch: last.epoch, periodEnd: last.periodEnd})
+		g.filed(b, r.heard)
+	}
+	if units := last.missing(t, r); units > 0 && r.ask > s.lost {
+		e := g.newEntry(t, r.heard)
+		e.want = min(units, store.MaxUnits)
+		b := g.memory.needBacklog(t, r.heard)
+		b.list(e)
 		g.filed(b, r.heard)
 	}
 	if !last.record(t, r, isNew, s.asks) {

@@ -50,6 +50,8 @@ type Guard struct {
 	looks   looks
 
 	deadline atomic.Pointer[deadline] // the latest
+	// everLost spares decisions a look for lost calls until there has been one.
+	everLost atomic.Bool
 	// lossLogged is when lost data was last logged, or 0.
 	lossLogged atomic.Int64
 }

@@ -53,8 +53,8 @@ type shard struct {
 
 	// asks numbers the questions to the store, to tell which answers were out together.
 	asks uint64
-	// changed is asks as of the last answer to a change.
-	changed uint64
+	// These are asks as of the last answer to a change, and of the last call that was lost.
+	changed, lost uint64
 }
 
 // countID stands for a [store.Key], in a third of the space.

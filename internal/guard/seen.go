@@ -44,7 +44,9 @@ type seen struct {
 	streak
 
 	// ask is the number of its question, less the high bits.
-	ask       uint32
+	ask uint32
+	// checkable says that all that is assumed is final, so that the count's total will show whether it arrived.
+	checkable bool
 	lockouts  uint8 // the steps that have been taken
 	banPaused bool  // a ban has started, and nothing has been admitted since
 	couldBan  bool  // the refusal would have started a ban if one was due
@@ -77,7 +79,7 @@ func (s *seen) record(t *terms, r *reply, isNew bool, asks uint64) (accepted boo
 
 	// Of two answers that were out together, either may be the later one. Final use seldom falls.
 	mayHaveExpired := s.grows > 0 && r.heard >= s.grows
-	if together && r.Used-r.InProgress < s.used-s.inProgress && r.Epoch == s.epoch && !mayHaveExpired {
+	if together && !s.checkable && r.Used-r.InProgress < s.used-s.inProgress && r.Epoch == s.epoch && !mayHaveExpired {
 		if r.delta < 0 {
 			s.used = max(r.Used, s.used+r.delta)
 			s.inProgress = min(s.used, max(r.InProgress, s.inProgress+r.delta))
@@ -89,7 +91,7 @@ func (s *seen) record(t *terms, r *reply, isNew bool, asks uint64) (accepted boo
 	s.extend(r.Total, r.delta, together)
 
 	s.used, s.inProgress = r.Used, r.InProgress
-	s.assumed = 0
+	s.assumed, s.checkable = 0, false
 	s.epoch, s.periodEnd = r.Epoch, r.End
 	s.capacity = t.Capacity()
 	s.heard = r.heard
@@ -145,9 +147,12 @@ func (s *seen) recordBan(t *terms, r *reply, together bool) {
 	}
 }
 
+// growth returns by how much a total is above the last. Totals have 48 bits.
+func (k *streak) growth(total int64) int64 { return (total - k.total) << 16 >> 16 }
+
 // extend notes the count's total, and what this instance has just added to it.
 func (k *streak) extend(total, delta int64, together bool) {
-	grown := (total - k.total) << 16 >> 16 // totals have 48 bits
+	grown := k.growth(total)
 	k.total = total & totalMask
 	k.own += delta
 	k.others += grown - delta
@@ -168,10 +173,12 @@ func (k *streak) extend(total, delta int64, together bool) {
 func (s *seen) sticky() bool { return s.charges >= stickyAfter && s.others <= 0 && s.used <= s.own }
 
 // assume notes units that may or may not have reached the store, as if they had.
-func (s *seen) assume(t *terms, delta int64, now, end time.Duration) {
+func (s *seen) assume(t *terms, e *entry, delta int64, now time.Duration) {
+	final := delta > 0 && !e.is(inProgress) && s.inProgress == 0 && t.Key.Kind != store.Bucket
+	s.checkable = final && (s.checkable || s.assumed == 0)
 	used := max(0, s.usedAt(t, now)+delta)
 	if now >= s.ends || !t.Key.Kind.Calendar() && delta > 0 {
-		s.ends = max(end, s.ends)
+		s.ends = max(e.end, s.ends)
 	}
 	if now >= s.grows {
 		s.grows = 0
@@ -185,9 +192,20 @@ func (s *seen) assume(t *terms, delta int64, now, end time.Duration) {
 	s.keep(t)
 }
 
+// missing returns the assumed units that a reply shows never to have arrived: the count's
+// total has not grown by that much. Others' charges can only hide some.
+func (s *seen) missing(t *terms, r *reply) int64 {
+	grown := s.growth(r.Total) - r.delta
+	if !s.checkable || grown < 0 || r.InProgress > 0 || s.epoch != 0 && r.Epoch != s.epoch {
+		return 0
+	}
+	return min(s.assumed, s.usedAt(t, r.heard)) - grown
+}
+
 // empty notes that this instance has emptied the count without the store.
 func (s *seen) empty() {
 	s.used, s.inProgress = 0, 0
+	s.assumed, s.checkable = 0, false
 	s.fitsAt, s.trustUntil = 0, 0
 }
 

@@ -280,9 +280,12 @@ func (g *Guard) lost(w *write, now time.Duration) (again bool) {
 
 // assume gives the use last seen the units of a write that is taken as made.
 func (g *Guard) assume(w *write, delta int64, now time.Duration) {
-	last, _ := g.memory.shard(w.terms.id).needSeen(w.terms.id, now)
-	if delta > 0 || !last.askedAfter(w.entry) {
-		last.assume(w.terms, delta, now, w.entry.end)
+	s := g.memory.shard(w.terms.id)
+	s.lost = s.asks
+	g.everLost.Store(true)
+	last, _ := s.needSeen(w.terms.id, now)
+	if delta > 0 || delta < 0 && !last.askedAfter(w.entry) {
+		last.assume(w.terms, w.entry, delta, now)
 	}
 }
 

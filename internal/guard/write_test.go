@@ -215,6 +215,26 @@ func TestALostReplyIsReportedAndNeverRepeated(t *testing.T) {
 	})
 }
 
+func TestACallThatNeverArrivedGivesNoNewAllowance(t *testing.T) {
+	for _, f := range []fault{swallowing, losing} {
+		for _, q := range []quota{hourly('a', 10), monthly('a', 10)} {
+			for before := range 2 {
+				run(t, func(in instance) {
+					passed := in.admitted(q, before)
+					for range 3 {
+						in.servers.fail('a', f)
+						passed += in.admitted(q, 2)
+						in.recover('a')
+						passed += in.admitted(q, 1)
+					}
+					assert.Equal(in, 10, passed+in.admitted(q, 10))
+					assert.EqualValues(in, 10, in.stored(q).Used)
+				})
+			}
+		}
+	}
+}
+
 func TestRunningWorkTakesItsSlotAgain(t *testing.T) {
 	run(t, func(in instance) {
 		q := slots('a', 1)
