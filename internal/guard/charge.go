@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/ratelimit/ratelimit/policy"
@@ -247,8 +248,8 @@ func (g *Guard) enter(writes []write, c *Charge, now time.Duration) ([]write, er
 	}
 
 	var err error
-	// The surcharge goes first, so that a ban goes by the whole cost.
-	for _, each := range [...]*entry{a.surcharge, e} {
+	// The surcharge goes first, so that a ban goes by the whole cost. The two may have been joined.
+	for _, each := range slices.Compact([]*entry{a.surcharge, e}) {
 		if each == nil {
 			continue
 		}
