@@ -18,12 +18,12 @@ import (
 	"github.com/ratelimit/ratelimit/store/redisstore"
 )
 
-// settled returns what a call comes to in the end.
-func settled(answers []store.Answer, err error) ([]store.Answer, error) {
+// finalError returns the error that a call comes to in the end.
+func finalError(err error) error {
 	if late, ok := errors.AsType[*store.Late](err); ok {
-		return late.Wait()
+		_, err = late.Wait()
 	}
-	return answers, err
+	return err
 }
 
 func TestCallThatMeetsAFreezeIsNeverApplied(t *testing.T) {
@@ -55,8 +55,7 @@ func TestCallThatMeetsAFreezeIsNeverApplied(t *testing.T) {
 			server.Thaw()
 			for _, err := range errs {
 				require.ErrorIs(t, err, context.DeadlineExceeded)
-				_, err = settled(nil, err)
-				require.ErrorIs(t, err, store.ErrNotApplied)
+				require.ErrorIs(t, finalError(err), store.ErrNotApplied)
 			}
 			assert.EqualValues(t, 1, take(t, s, charge(1, 100, time.Hour))[0].Used)
 		})
@@ -105,7 +104,8 @@ func TestCancelledCallerFailsNobodyElse(t *testing.T) {
 		if i%2 == 0 {
 			time.AfterFunc(time.Duration(i)*time.Millisecond/2, cancel)
 		}
-		_, errs[i] = settled(s.Take(ctx, store.Decide, []store.Charge{charge(uint64(i), 5, time.Hour)}))
+		_, err := s.Take(ctx, store.Decide, []store.Charge{charge(uint64(i), 5, time.Hour)})
+		errs[i] = finalError(err)
 	})
 	for i, err := range errs {
 		used := usedOf(t, direct, charge(uint64(i), 5, time.Hour))
