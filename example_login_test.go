@@ -30,7 +30,7 @@ routes:
 		log.Fatal(err)
 	}
 
-	account := func(r *http.Request) (string, error) {
+	var account ratelimit.KeyFunc = func(r *http.Request) (string, error) {
 		return strings.ToLower(strings.TrimSpace(r.PostFormValue("account"))), nil
 	}
 	options := &ratelimit.Options{Keys: map[string]ratelimit.KeyFunc{
