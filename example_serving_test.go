@@ -22,6 +22,78 @@ import (
 	"github.com/ratelimit/ratelimit/store/memstore"
 )
 
+// All URLs of a route share its count, so the third user that a caller asks for is refused.
+func ExampleMuxRoute() {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /users/{id}", func(http.ResponseWriter, *http.Request) {})
+
+	policy := ratelimit.Policy{Routes: map[string][]ratelimit.Quota{
+		"GET /users/{id}": {ratelimit.Per(2, time.Minute)},
+	}}
+	limiter, err := ratelimit.New(memstore.New(nil), policy, &ratelimit.Options{Route: ratelimit.MuxRoute(mux)})
+	if err != nil {
+		log.Fatal(err)
+	}
+	handler := limiter.Handler(mux)
+
+	for _, path := range []string{"/users/1", "/users/2", "/users/3"} {
+		w := httptest.NewRecorder()
+		handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil))
+		fmt.Println(path, w.Code)
+	}
+	// Output:
+	// /users/1 200
+	// /users/2 200
+	// /users/3 429
+}
+
+// A limit by address protects authentication, and the policy applies to the user that it finds.
+func ExampleLimiter_Limit() {
+	type userKey struct{}
+	authenticate := func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Header.Get("Authorization") != "Bearer key-1" {
+				http.Error(w, "unknown key", http.StatusUnauthorized)
+				return
+			}
+			next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), userKey{}, "ann")))
+		})
+	}
+	mux := http.NewServeMux()
+	mux.HandleFunc("/", func(http.ResponseWriter, *http.Request) {})
+	policy := ratelimit.Policy{AllRoutes: []ratelimit.Quota{ratelimit.Per(100, time.Minute)}}
+	limiter, err := ratelimit.New(memstore.New(nil), policy, &ratelimit.Options{User: ratelimit.ContextValue(userKey{})})
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	byAddress := limiter.Limit("before-auth", ratelimit.Quota{Limit: 300, Window: time.Minute, By: "ip"})
+	handler := byAddress(authenticate(limiter.Handler(mux)))
+
+	for _, key := range []string{"Bearer guess", "Bearer key-1"} {
+		w := httptest.NewRecorder()
+		r := httptest.NewRequest(http.MethodGet, "/", nil)
+		r.Header.Set("Authorization", key)
+		handler.ServeHTTP(w, r)
+		fmt.Println(w.Code, "under a limit of", w.Header().Get("X-RateLimit-Limit"))
+	}
+	// Output:
+	// 401 under a limit of 300
+	// 200 under a limit of 100
+}
+
+// A key for each tenant on each network.
+func ExampleJoin() {
+	key := ratelimit.Join(ratelimit.Header("X-Tenant"), ratelimit.Subnet(nil, 32, 64))
+
+	r := httptest.NewRequest(http.MethodGet, "/", nil)
+	r.Header.Set("X-Tenant", "acme")
+	r.RemoteAddr = "[2001:db8::7]:4000"
+	fmt.Println(key(r))
+	// Output:
+	// 4:acme13:2001:db8::/64 <nil>
+}
+
 // Both styles of headers describe two quotas.
 func ExampleHeaders() {
 	policy := ratelimit.Policy{Default: []ratelimit.Quota{
@@ -84,10 +156,11 @@ func ExampleProblemJSON() {
 	// }
 }
 
-// A gateway sends its own headers in place of the upstream's.
+// A gateway sends its own headers, even where the upstream's tell of a tighter quota.
 func ExampleOptions_finalHeaders() {
 	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("X-RateLimit-Limit", "5000")
+		w.Header().Set("X-RateLimit-Limit", "5")
+		w.Header().Set("X-RateLimit-Remaining", "4")
 	}))
 	defer upstream.Close()
 	target := &url.URL{Scheme: "http", Host: upstream.Listener.Addr().String()}
@@ -153,18 +226,19 @@ func Example_failedLogins() {
 		handler.ServeHTTP(httptest.NewRecorder(), r)
 	}
 
+	var clients sync.WaitGroup
 	for range 10 {
-		login("right")
+		clients.Go(func() { login("right") })
 	}
-	fmt.Println(checked.Swap(0), "of 10 right passwords are checked")
-	var guesses sync.WaitGroup
+	clients.Wait()
+	fmt.Println(checked.Swap(0), "of 10 parallel right passwords are checked")
 	for range 100 {
-		guesses.Go(func() { login("guess") })
+		clients.Go(func() { login("guess") })
 	}
-	guesses.Wait()
+	clients.Wait()
 	fmt.Println(checked.Load(), "of 100 parallel guesses are checked")
 	// Output:
-	// 10 of 10 right passwords are checked
+	// 10 of 10 parallel right passwords are checked
 	// 5 of 100 parallel guesses are checked
 }
 
@@ -244,7 +318,6 @@ func ExampleLimiter_Check() {
 // A request reserves an estimate of its tokens, and the handler gives the real cost.
 func ExampleSetCost() {
 	policy := ratelimit.Policy{Routes: map[string][]ratelimit.Quota{"POST /chat": {
-		{Limit: 60, Window: time.Minute, Name: "requests"},
 		{Limit: 100_000, Window: time.Minute, Name: "input", Meter: "input"},
 		{Limit: 20_000, Window: time.Minute, Name: "output", Meter: "output", Cost: 4096},
 	}}}
@@ -276,9 +349,40 @@ func ExampleSetCost() {
 		fmt.Printf("%s: %d of %d used\n", u.Name, u.Used, u.Limit)
 	}
 	// Output:
-	// requests: 1 of 60 used
 	// input: 812 of 100000 used
 	// output: 95 of 20000 used
+}
+
+// Two open reservations leave no room for a third, but only until one is settled.
+func Example_chargesInProgress() {
+	ctx := context.Background()
+	policy := ratelimit.Policy{Default: []ratelimit.Quota{{Limit: 10_000, Period: ratelimit.Monthly, Meter: "tokens", Cost: 4096}}}
+	options := &ratelimit.Options{Meters: map[string]func(*http.Request) int64{"tokens": nil}}
+	limiter, err := ratelimit.New(memstore.New(nil), policy, options)
+	if err != nil {
+		log.Fatal(err)
+	}
+	reserve := func() ratelimit.Decision {
+		d, err := limiter.Allow(ctx, ratelimit.Call{User: "ann", Route: "chat"})
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println("allowed:", d.Allowed, "retry after:", d.RetryAfter)
+		return d
+	}
+
+	first := reserve()
+	reserve()
+	reserve()
+	if err := limiter.Settle(ctx, first, "tokens", 100); err != nil {
+		log.Print(err)
+	}
+	reserve()
+	// Output:
+	// allowed: true retry after: 0s
+	// allowed: true retry after: 0s
+	// allowed: false retry after: 1s
+	// allowed: true retry after: 0s
 }
 
 // A job settles its real cost, and is refunded later. OnSettled hears of both.

@@ -47,11 +47,9 @@ func Example() {
 
 // Free, pro and anonymous callers have different limits. An upgrade applies at once and keeps usage.
 func Example_plans() {
-	const unlimited = ratelimit.Unlimited
 	policy := ratelimit.Policy{Default: []ratelimit.Quota{
-		{Limit: 10, Window: time.Minute, Plans: map[string]int64{"pro": 100, "anonymous": unlimited}},
-		{Limit: 1000, Window: 24 * time.Hour, Plans: map[string]int64{"pro": unlimited, "anonymous": unlimited}},
-		{Limit: unlimited, Window: time.Hour, Plans: map[string]int64{"anonymous": 60}},
+		{Limit: 10, Window: time.Minute, Plans: map[string]int64{"pro": 100, "anonymous": 3}},
+		{Limit: 1000, Period: ratelimit.Daily, Plans: map[string]int64{"pro": ratelimit.Unlimited}},
 	}}
 	options := &ratelimit.Options{User: ratelimit.Header("X-User-ID"), Plan: ratelimit.Header("X-Plan")}
 	limiter, err := ratelimit.New(memstore.New(nil), policy, options)
@@ -71,7 +69,7 @@ func Example_plans() {
 	// Output:
 	// user "ann", plan "free": 9 of 10 left
 	// user "ann", plan "pro": 98 of 100 left
-	// user "", plan "": 59 of 60 left
+	// user "", plan "": 2 of 3 left
 }
 
 // Only the plans that are listed may use a route whose limit is Closed.
@@ -171,34 +169,49 @@ func Example_wholeService() {
 	// 100 users served, 50 refused
 }
 
-// A short window allows a burst, and a long one holds the average down.
-func Example_burst() {
-	policy := ratelimit.Policy{Default: []ratelimit.Quota{
-		{Limit: 20, Window: time.Second, Label: "burst"},
-		{Limit: 50, Window: time.Minute, Label: "sustained"},
-	}}
+// A token bucket lets five requests through at once, and then one a minute.
+func Example_bucket() {
+	policy := ratelimit.Policy{Default: []ratelimit.Quota{{Limit: 60, Window: time.Hour, Burst: 5}}}
 	limiter, err := ratelimit.New(memstore.New(nil), policy, nil)
 	if err != nil {
 		log.Fatal(err)
 	}
 
-	for _, pause := range []time.Duration{0, time.Second, time.Second} {
-		time.Sleep(pause + 10*time.Millisecond)
-		for passed := 0; ; passed++ {
-			d, err := limiter.Allow(context.Background(), ratelimit.Call{User: "ann", Route: "search"})
-			if err != nil {
-				log.Fatal(err)
-			}
-			if !d.Allowed {
-				fmt.Println(passed, "pass, then", d.Binding.Label, "refuses")
-				break
-			}
+	for passed := 0; ; passed++ {
+		d, err := limiter.Allow(context.Background(), ratelimit.Call{User: "ann", Route: "search"})
+		if err != nil {
+			log.Fatal(err)
+		}
+		if !d.Allowed {
+			fmt.Println(passed, "pass, and the next in", d.RetryAfter.Round(time.Minute))
+			break
 		}
 	}
 	// Output:
-	// 20 pass, then burst refuses
-	// 20 pass, then burst refuses
-	// 10 pass, then sustained refuses
+	// 5 pass, and the next in 1m0s
+}
+
+// Requests that come too fast are held until they fit, and so pass 100 ms apart.
+func Example_queue() {
+	policy := ratelimit.Policy{Default: []ratelimit.Quota{
+		{Limit: 10, Window: time.Second, Burst: 1, Queue: 2 * time.Second},
+	}}
+	limiter, err := ratelimit.New(memstore.New(nil), policy, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	handler := limiter.Handler(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+
+	start := time.Now()
+	var codes []int
+	for range 3 {
+		w := httptest.NewRecorder()
+		handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+		codes = append(codes, w.Code)
+	}
+	fmt.Println(codes, "and two were held:", time.Since(start) > 190*time.Millisecond)
+	// Output:
+	// [200 200 200] and two were held: true
 }
 
 // A daily quota starts again at midnight in New York.

@@ -66,7 +66,7 @@ func TestThePagesShowTheExamples(t *testing.T) {
 	policyFile, err := os.ReadFile("_example/policy.yaml")
 	require.NoError(t, err)
 
-	for _, name := range []string{"policies", "responses", "costs", "jobs", "overrides", "recipes", "testing", "sell", "login"} {
+	for _, name := range []string{"routers", "policies", "responses", "costs", "jobs", "overrides", "recipes", "testing", "sell", "login"} {
 		page, err := os.ReadFile("docs/" + name + ".md")
 		require.NoError(t, err)
 		blocks := regexp.MustCompile("(?s)```(go|text|yaml)\n(.*?)```").FindAllStringSubmatch(string(page), -1)
