@@ -183,7 +183,8 @@ func (l *Limiter) Reset(ctx context.Context, c Call) error {
 }
 
 // ResetAll empties every count of the identities that c names, on any route, except
-// Lifetime counts. It fails if c names none. Like [Limiter.PeekAll] it scans the store.
+// Lifetime counts. That includes a billing month. It lifts their bans, and fails if c
+// names none. Like [Limiter.PeekAll] it scans the store.
 func (l *Limiter) ResetAll(ctx context.Context, c Call) error {
 	named, err := l.subject(c).named()
 	if err != nil {

@@ -18,7 +18,7 @@ var (
 
 // Call says who is asking for what.
 type Call struct {
-	// Route is a plain name, or "METHOD /template" as from Options.Route.
+	// Route is a plain name, or "METHOD /template" as from Options.Route. IP may have a port.
 	User, IP, Route, Plan string
 	// Keys holds identities by their name in Options.Keys. For the peeks and
 	// resets, {"all": "all"} names the counts with By "all".

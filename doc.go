@@ -123,11 +123,14 @@
 // limit of 1,000, a request may count for up to a thousandth of the Window longer, but
 // never shorter. The exceptions are:
 //
-//   - an outage of the store, and an in-flight slot whose lease ends during one;
+//   - an outage of the store, in which each instance goes by the policy's [Outage];
 //   - counts that the store loses, though instances put back the calendar counts they remember;
 //   - a cost that is settled above its estimate;
-//   - what a quota asks for itself: Soft, the refusals that CountDenied counts, and the
-//     counts that Lockout and ClearOn empty.
+//   - work that holds no slot, because it has outlived its handler or its lease;
+//   - what a quota asks for itself: Soft, DryRun, the refusals that CountDenied counts, and
+//     the counts that Lockout and ClearOn empty.
+//
+// An instance may repeat a refusal for up to a second after another has freed room.
 //
 // The manual, in the repository's docs directory, has a page for each task.
 package ratelimit

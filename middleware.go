@@ -20,9 +20,13 @@ import (
 // Handler enforces the whole policy in front of next. Install it after path rewriters
 // and authentication. A client that hangs up is decided as usual, unless it is being held.
 //
-// A request is held, in order of arrival, while only quotas with a Queue refuse it. Under
-// Statuses it is also held, for up to 2 s, while only charges in progress are in its way.
-// An instance holds at most 1,000 requests for a count and 10,000 in all.
+// A request is held, in order of arrival, while only quotas with a Queue refuse it, unless
+// its wait is known to be longer. Under Statuses it is also held, for up to 2 s, while only
+// charges in progress are in its way. An instance holds at most 1,000 requests for a count
+// and 10,000 in all. A held request is one decision, and only its last refusal can start a ban.
+//
+// It is not charged if its client hangs up. But over HTTP/1 that is seen only once the body
+// has been read, and Handler reads ahead at most 16 KiB, and nothing after an Expect header.
 //
 // A request is charged once. If it reaches a Handler of this Limiter again, in the
 // context of the first, the counts that the first has charged are left out.
@@ -74,7 +78,7 @@ func (l *Limiter) Limit(name string, quotas ...Quota) func(http.Handler) http.Ha
 // Check decides inside a handler, once it knows more than the middleware could,
 // and reports whether the handler may go on. c needs a Route; its other blanks
 // come from the key functions. Check sets the headers, and answers a refusal or
-// an error itself. It may hold the request as [Limiter.Handler] does.
+// an error itself. It may hold the request as [Limiter.Handler] does, but reads no body ahead.
 //
 // Check cannot see the response. Pass the Decision to [Limiter.Run], or correct the
 // charge with [Limiter.Refund], [Limiter.Settle] and [Limiter.Release].

@@ -22,7 +22,9 @@ import (
 type Options struct {
 	// User returns who is calling. Callers without a user are counted by IP.
 	User KeyFunc
-	// Route returns a plain name or "METHOD /template", as [MuxRoute] does.
+	// Route returns a plain name or "METHOD /template", as [MuxRoute] does, or "" for a
+	// request that the router does not know. It must not return a raw URL, which would let
+	// clients invent counts, or a name given to [Limiter.Limit], which would be charged twice.
 	// If it is nil, patterns are matched against the request itself.
 	Route KeyFunc
 	// Plan returns the caller's key into Quota.Plans.
@@ -35,9 +37,14 @@ type Options struct {
 	Keys map[string]KeyFunc
 	// Meters holds the estimates for Quota.Meter. A nil function means the
 	// quota's Cost, and so does a negative estimate, such as the ContentLength of a
-	// chunked body. An estimate above 10^12 is refused.
+	// chunked body. An estimate above 10^12 is refused, or on a soft quota means its Cost.
 	Meters map[string]func(*http.Request) int64
 	// IPv6Prefix is how many leading bits make an IPv6 caller; 0 means 64.
+	//
+	// An address that stands for an IPv4 address is counted as that one: mapped, translated,
+	// compatible, 6to4, Teredo, and NAT64 under 64:ff9b::/96 or 64:ff9b:1::/48. Under the last
+	// the layout is inferred from trailing zeros, so an address that ends in .0 can be read as
+	// another. A NAT64 prefix of your own cannot be recognized; convert such addresses in IP.
 	IPv6Prefix int
 
 	// LimitFor gives one customer's own limit, in place of the quota's and the
@@ -45,37 +52,48 @@ type Options struct {
 	// decision, and again whenever a held request or a waiter asks anew. The Call has its
 	// User, its Plan and the quota's own key filled in.
 	LimitFor func(ctx context.Context, c Call, q Quota) (limit int64, ok bool)
-	// Skip lets a request past Handler, Limit and Check without a decision.
+	// Skip lets a request past Handler, Limit and Check without a decision. A CORS preflight,
+	// for example, has the method OPTIONS and an Access-Control-Request-Method header.
+	// Like OnLimited and OnError, it does not apply to package grpclimit.
 	Skip func(*http.Request) bool
 
 	// Headers chooses the response headers; zero means HeadersX.
 	Headers Headers
-	// OnLimited answers a refused request, whose headers are already set. If it
-	// is nil the answer is a plain 429.
+	// OnLimited answers a refused request. If it is nil the answer is a plain 429.
+	//
+	// Here and in OnError the headers are already set. Cache-Control is no-store, and those
+	// that a CDN would obey first are removed: Surrogate-Control, Edge-Control,
+	// X-Accel-Expires and any that ends in -Cache-Control.
 	OnLimited func(http.ResponseWriter, *http.Request, Decision)
 	// OnError answers a request that could not be decided. If it is nil the
 	// answer is 503 for ErrUnavailable and otherwise 500, without the error's text.
 	OnError func(http.ResponseWriter, *http.Request, error)
 	// Observe is called once for each decision or failure, however it was
-	// reached, before the caller is answered. Peeks and resets are not observed.
+	// reached, before the caller is answered. It is called again if correcting the
+	// charges fails; see Event.Correction. Peeks and resets are not observed.
 	Observe func(context.Context, Event)
 	// Logger is told of outages and misconfiguration, and never given an
 	// identity. If it is nil, slog.Default is used.
 	Logger *slog.Logger
 
-	// Timeout is the longest wait for the store; 0 means 250 ms.
+	// Timeout is the longest that a decision waits for the store; 0 means 250 ms. After
+	// that the policy's [Outage] decides.
 	Timeout time.Duration
 
 	// AnchorFor gives the instant at which one of a customer's periods starts, such
-	// as their billing date. The others repeat it, by the wall clock of its
-	// location. It runs for each daily, weekly or monthly quota, with the Call that LimitFor gets.
+	// as their billing date. The others repeat it, by the wall clock of its location, so a
+	// monthly anchor on 31 January gives 28 February and then 31 March. It runs for each
+	// daily, weekly or monthly quota, with the Call that LimitFor gets, and so should be quick.
 	//
-	// Returning false never moves a count that is open. An anchor after the count's opening,
-	// and not in the future, starts a new cycle with a fresh allowance.
+	// Returning false never moves a count that is open. A count that opened without an anchor
+	// takes the end of the first, and keeps its usage. An anchor after the count's opening,
+	// and not in the future, starts a new cycle with a fresh allowance. Others are ignored
+	// until the period ends.
 	AnchorFor func(ctx context.Context, c Call, q Quota) (anchor time.Time, ok bool)
 	// OnSettled is called once for each meter of an admitted request: when it is
 	// first settled or refunded, or else when the handler or [Limiter.Run] ends. A
-	// later Refund calls it again, with Cost 0.
+	// later Refund calls it again, with Cost 0. A meter is reported even if the caller's limit
+	// is Unlimited. It runs on the request's goroutine, and its context may have ended.
 	OnSettled func(context.Context, Settlement)
 	// OnAlert is called when a count's final usage reaches a percentage in Quota.Alerts: once
 	// in the whole fleet for each count, period and percentage. It runs in the request or
@@ -89,7 +107,12 @@ type Options struct {
 	// gateway's upstream sends. Without it, those of the tighter quota are sent.
 	FinalHeaders bool
 	// Instances is how many instances share the limits, which sets each one's share of
-	// what was left when an outage began. At 0 they count each other through the store.
+	// what was left when an outage began. Set it only if that number is fixed.
+	//
+	// At 0 they count each other through the store. An instance counts for a minute or a little
+	// more after its last decision, or until [Limiter.Shutdown], among those whose policies
+	// name the same counts. And one whose own charges, eight or more, were a count's whole
+	// usage takes all that is left of it, since that caller seems to reach no other.
 	Instances int
 }
 
@@ -100,11 +123,18 @@ type Headers int
 
 const (
 	// HeadersX sends X-RateLimit-Limit, X-RateLimit-Remaining and X-RateLimit-Reset
-	// (Unix seconds, rounded up) for the binding quota.
+	// (Unix seconds, rounded up) for the binding quota, in its units. Slots and Lifetime
+	// counts have no Reset.
 	HeadersX Headers = 1 << iota
 	// HeadersDraft10 sends RateLimit-Policy for every enforced quota and RateLimit
 	// for the binding one, as in draft-ietf-httpapi-ratelimit-headers-10. It can
-	// be combined with HeadersX.
+	// be combined with HeadersX. A soft quota is listed only if there is no hard one.
+	//
+	// A quota goes by its Label, its Name, or ROUTE:BY:SPAN, as in "POST /reports:user:7200s".
+	// Bytes outside printable ASCII are percent-encoded, and a name that repeats gets #2, #3
+	// and so on. q and r are divided by the request's cost. w is whole seconds, so 10 in 1.5 s
+	// is q=20;w=3, and a bucket shows its refill over a span that fills it. t is never later
+	// than Retry-After, and is left out if waiting cannot help.
 	HeadersDraft10
 	// HeadersNone sends neither.
 	HeadersNone

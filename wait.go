@@ -14,12 +14,12 @@ import (
 const maxAsking = 128
 
 // Wait is like [Limiter.Allow], but sleeps through refusals, each of which is a
-// decision of its own. It starts no ban.
+// decision of its own for Options.Observe and Quota.CountDenied. It starts no ban.
 //
 // A Limiter serves the waiters on a count in order of arrival, whatever their cost,
 // and only the first asks the store. Nobody waits behind a waiter who is held up by
-// another count, except briefly, so that one who needs two busy counts is served
-// too. Room that comes free early is noticed at once if this Limiter freed it, and
+// another count, except for up to 2 s, so that one who needs two busy counts is
+// served too. Room that comes free early is noticed at once if this Limiter freed it, and
 // otherwise within a second. Instances that wait for the same slots take turns.
 //
 // Wait fails at once, with the last refusal, if waiting cannot help or ctx would

@@ -81,7 +81,8 @@ func ended(ctx context.Context) bool {
 // It reaches stacked middleware. From inside a metered Run it also reaches the request
 // or work around that, unless that has set a cost of its own for the meter.
 //
-// SetCost does nothing if no quota of the request has a Meter.
+// SetCost does nothing if no quota of the request has a Meter. It does not reach a
+// Decision from [Limiter.Check] or [Limiter.Allow] outside Run.
 func SetCost(ctx context.Context, meter string, cost int64) {
 	var innermost *work
 	var known, inherited bool
@@ -108,11 +109,13 @@ func SetCost(ctx context.Context, meter string, cost int64) {
 //
 // Without SetStatus the status is the first of these that applies:
 //
-//  1. 503, if an [http.TimeoutHandler] further out has discarded what was written;
-//  2. a final status written before the client hung up, where a hijack is 101;
-//  3. none, so that the charge stays, if the client hung up or the handler panicked;
-//  4. 503, if nothing was written and the request's context has passed its deadline;
-//  5. 200, which is only assumed, and so does not count for Quota.ClearOn.
+//  1. none, after [SetNoStatus];
+//  2. 503, if an [http.TimeoutHandler] further out has discarded what was written;
+//  3. the HTTP status for a gRPC code in the headers or trailers of a 200, or none after a hang-up;
+//  4. a final status written before the client hung up, where a hijack is 101;
+//  5. none, so that the charge stays, if the client hung up or the handler panicked;
+//  6. 503, if nothing was written and the request's context has passed its deadline;
+//  7. 200, which is only assumed, and so does not count for Quota.ClearOn.
 func SetStatus(ctx context.Context, code int) {
 	if respond.Final(code) && code <= 599 {
 		setOnWork(ctx, func(wk *work) { wk.given = code })

@@ -12,16 +12,36 @@ import (
 // Policy says what the limits are. It is plain data, so it can be loaded,
 // compared and replaced. The zero Policy limits nothing.
 //
+// # How entries match
+//
 // The most specific pattern wins, across Routes and Exempt, and all requests
 // that match an entry share its counts. An entry with only DryRun quotas leaves
 // in force whatever would apply without it.
+//
+// Routers read some requests differently, so a host or URL chooses an entry only if every
+// reading leads to it. Otherwise the request is charged the entry of each reading, and
+// the entry that covers the router's whole route, or Default if there is none. Without
+// Options.Route the whole route is "/".
+//
+//   - A path is read with and without decoding, and with and without its dot segments and
+//     doubled slashes. A URL that has those earns no exemption, though its route can.
+//   - An entry that differs from the URL only by a trailing slash is charged on top, unless
+//     the URL has an exact entry of its own. It is never an exemption.
+//   - A host is read without its port: as written, in lower case, and without a final dot.
+//     If some router would not recognize it, as with upper case, it is also read as no host.
+//   - If chi or gorilla passes over a route that the URL suggests, because of a regular
+//     expression, a header, the order of routes or HEAD, the entry of the route that it
+//     chose is charged, even if the other is exempt. The gin and echo adapters do so for HEAD.
 type Policy struct {
 	// Routes holds quotas by [net/http.ServeMux] pattern ("POST /reports",
-	// "/api/") or by plain name ("send-sms", "openai/gpt-4o"), which has no space.
-	// An entry that could never match, such as "/items/<id>", is an error.
+	// "/api/") or by plain name ("send-sms", "openai/gpt-4o"), which has no space. A
+	// pattern's host has a dot or is localhost, which tells it from such a name. An entry
+	// has at most 1,024 bytes. One that could never match, such as "/items/<id>", is an error.
 	Routes map[string][]Quota
-	// Default is for a route with no entry. It keeps one count per route if
-	// Options.Route is set, and otherwise one for all unlisted requests.
+	// Default is for a route with no entry. With Options.Route it keeps a count for each
+	// method and route, where HEAD is GET and all methods outside IANA's registry are OTHER.
+	// Without it, all unlisted requests share one count, which Limiter.Peek knows as the
+	// route "". A quota with a Name has one count in either case.
 	Default []Quota
 	// AllRoutes is charged by Limiter.Handler on top of every route, on one
 	// count across routes.
@@ -60,17 +80,21 @@ func cloneQuotas(quotas []Quota) (copies []Quota) {
 
 // Quota admits at most Limit units: in any span of Window, in each calendar
 // Period, or InFlight at once. It has exactly one of these three. The quotas of
-// one request, at most 32, are charged together or not at all.
+// one request, at most 32, are charged together or not at all. A combination of fields
+// that has no meaning is an error that names the cure.
 //
-// A count is identified by By, whose it is, its Window, Period or InFlight, and
-// its Name or else its route. So a changed limit or plan applies at once and keeps
-// usage, while a changed Window starts a new count.
+// A count is identified by By, whose it is, its Window, Period or InFlight, whether it
+// is a bucket, and its Name or else its route. So a changed limit or plan applies at once
+// and keeps usage, while a changed Window starts a new count. Two quotas of one request
+// that would have the same count need a Name to tell them apart, unless one is a DryRun.
 type Quota struct {
 	// Limit is 1 to 10^12, Unlimited or Closed. InFlight allows at most 1,000.
 	Limit int64
 	// Window is whole milliseconds, from 1 ms to 366 days.
 	Window time.Duration
-	// Name gives one count to all routes that list this name with the same By and kind of count.
+	// Name gives one count to all routes that list this name with the same By and kind of
+	// count. Their quotas may differ only in Cost, Label, Outage, Lease and Queue and,
+	// unless they are buckets, in Limit and Plans.
 	Name string
 	// By says whose count it is: "user" (also ""), "ip", "all", or a name in
 	// Options.Keys. A missing key falls back to the user, and a missing user to
@@ -83,14 +107,15 @@ type Quota struct {
 	Cost int64
 	// Meter is a name in Options.Meters. The application then says how many units
 	// a request takes: an estimate first, and the real cost with SetCost or
-	// Limiter.Settle.
+	// Limiter.Settle. An estimate above the limit is refused for good.
 	Meter string
 	// Statuses makes the middleware and Limiter.Run give the charge back unless
 	// the response has one of these codes or classes, such as "401" or "5xx". The
 	// charge stays if there is no status, as after a hang-up; see SetStatus.
 	Statuses []string
 	// CountDenied counts refused attempts too, so that whoever keeps trying stays
-	// out. It needs a Window, and By must be user or ip.
+	// out. It needs a Window, and By must be user or ip. Only the newest attempts up to the
+	// limit are kept, so a raised limit frees its difference at once.
 	CountDenied bool
 	// DryRun counts and reports, but never refuses and is never shown in headers.
 	DryRun bool
@@ -110,10 +135,17 @@ type Quota struct {
 	// Lease is how long an instance that has died keeps its slots: 1 s to 24 h, and
 	// 30 s if it is 0. Work that is running has its lease renewed.
 	Lease time.Duration
-	// Ban is how long whoever hits the limit stays out, up to 366 days. It starts
-	// when the quota refuses a request that an empty count would admit. With
-	// Statuses it starts instead when requests that have ended with a counted
-	// status leave no room for another. Retries do not extend it.
+	// Ban is how long whoever hits the limit stays out, up to 366 days. They also wait until
+	// the count has room. It starts when the quota refuses a request that an empty count
+	// would admit, unless only charges in progress are in its way. Peeks, dry runs and
+	// Limiter.Wait start none.
+	//
+	// With Statuses it starts instead when requests that have ended with a counted
+	// status, under the middleware or Limiter.Run, leave no room for another of the same
+	// estimate. A request without a status keeps its charge, but does not count towards a ban.
+	//
+	// Retries do not extend a ban, and no other starts until the count has admitted a
+	// request or emptied. It outlasts an edit of the Window. A reset lifts it.
 	//
 	// A ban on a key that others can type or share, such as an account name, lets
 	// them lock its owner out. By cannot be "all".
@@ -123,23 +155,34 @@ type Quota struct {
 	Label string
 
 	// Soft counts every request and refuses none, so that Used less Limit is the
-	// overage. It is counted even if it is Unlimited.
+	// overage. It is counted even if it is Unlimited. It rules out InFlight, Burst, and
+	// what acts on a refusal: Ban, Lockout, CountDenied and Queue.
 	Soft bool
-	// Alerts lists percentages of the limit, 1 to 1000, at which Options.OnAlert is
-	// called: once in the whole fleet for each count and period. It needs a Period.
+	// Alerts lists up to 32 percentages of the limit, 1 to 1000, at which Options.OnAlert is
+	// called: once in the whole fleet for each count and period, and again under a raised
+	// limit. They go by final usage, never by an estimate. It needs a Period.
 	Alerts []int
 
-	// Lockout takes the place of Ban on a quota with a Window. It lists the lengths of
-	// the first lock-out, the second and so on, and the last repeats. After a lock-out
-	// the count is empty. The steps start again once a Window has passed without one.
+	// Lockout takes the place of Ban on a sliding quota, and starts as a Ban does. It lists
+	// the lengths of the first lock-out, the second and so on, up to 16, and the last
+	// repeats. After a lock-out the count is empty. The steps start again once a Window has
+	// passed since the last one's end, and after a reset or ClearOn. It rules out CountDenied.
+	//
+	// A count that is filled in part by requests without a status, as after a hang-up, starts
+	// no lock-out and waits out its Window. So keep the Window as short as you can.
 	Lockout []time.Duration
 	// ClearOn lists statuses that empty the count, as a right password clears the
-	// wrong ones. It needs Statuses, and By cannot be "ip" or "all".
+	// wrong ones. It needs Statuses. An attacker could clear a shared count with an account
+	// of their own, so By cannot be "ip" or "all", and a count that has fallen back to the
+	// address is not cleared. Nor is one whose handler wrote nothing and set no status.
 	ClearOn []string
 	// Burst makes the quota a token bucket, which holds Burst units and refills at
-	// Limit per Window. Whatever scales the limit scales Burst too, rounding up.
+	// Limit per Window, as golang.org/x/time/rate does. Whatever scales the limit scales Burst
+	// too, rounding up, so Limit must be a number. A refund gives back only what the refill
+	// cannot have replaced. It rules out CountDenied and Lockout.
 	Burst int64
-	// Queue is how long the middleware may hold a request until it fits, up to a minute.
+	// Queue is how long the middleware may hold a request until it fits, up to a minute; see
+	// Limiter.Handler. Limiter.Allow never holds a call, and Limiter.Wait goes by its context.
 	Queue time.Duration
 }
 
@@ -154,7 +197,7 @@ func (q Quota) Clone() Quota {
 }
 
 const (
-	// Unlimited is a limit under which a quota is neither counted nor listed.
+	// Unlimited is a limit under which a quota is neither counted nor listed, unless it is Soft.
 	Unlimited int64 = -1
 	// Closed is a Quota.Limit that admits nobody, except on the Plans listed.
 	Closed int64 = -2
@@ -168,8 +211,8 @@ const (
 	Daily Period = iota + 1
 	Weekly
 	Monthly
-	// Lifetime never ends, and is for prepaid credits. Only Limiter.SetUsed lowers its
-	// count. It rules out Zone and Ban.
+	// Lifetime never ends, and is for prepaid credits. No reset touches its count, though
+	// refunds and Limiter.SetUsed do. It rules out Zone, Ban and ClearOn.
 	Lifetime
 )
 
@@ -186,13 +229,15 @@ func (p Period) String() string {
 type Outage int
 
 const (
-	// OutageLocal enforces the same quotas in each instance apart, and upholds
-	// the refusals that the instance has seen. See Options.Instances.
+	// OutageLocal has each instance start from the usage that it last saw, and admit its
+	// share of what was left; see Options.Instances. It upholds the bans that it has seen.
+	// What it admits is written to the store once that is back.
 	OutageLocal Outage = iota + 1
 	// OutageAllow admits, unless the plan is shut out, the cost is above the limit,
-	// or the instance has seen a ban.
+	// or the instance has seen a ban. What it admits is written back too.
 	OutageAllow
-	// OutageDeny fails with ErrUnavailable, which the middleware answers with 503.
+	// OutageDeny fails with ErrUnavailable, which the middleware answers with 503. A
+	// dry run, and a Soft quota without a limit, go by OutageLocal instead.
 	OutageDeny
 )
 
@@ -201,8 +246,9 @@ const (
 //
 // An identity can have one override of each effect for each Quota. Of the networks that
 // hold a caller's address, the longest with an override that has no Quota hides the shorter.
-// Block beats Exempt. A key function that only an override needs, and that fails, means
-// that the override does not apply.
+// One with a Quota hides only the same effect on that quota, and an Exempt also a Block.
+// Otherwise Block beats Exempt. A key function that only an override needs, and that fails,
+// means that the override does not apply.
 type Override struct {
 	// By and Key say whom it is for: "user" (also "") and a user; "ip" and an
 	// address or CIDR network; a name in Options.Keys and a value; or "all" and "".
@@ -221,7 +267,7 @@ type Override struct {
 	// a key's, the address's and everybody's. Options.LimitFor still wins over it.
 	Plan string
 	// Factor scales the limits of this identity's own counts, or with "all" every
-	// limit, rounding up. It is above 0, has six decimals, and is applied last.
+	// limit, rounding up. It is above 0 and has six decimals. Several multiply.
 	Factor float64
 
 	// Until is when the override ends. Only in a Policy may it be zero, which means never.
@@ -232,6 +278,7 @@ type Override struct {
 	// Quota is a Label or Name. The effect then reaches only that quota. It rules out Plan.
 	// A Block with a Quota refuses only the requests to which that quota applies.
 	Quota string
-	// Extra is units added to the limit, after Factor. It needs Quota.
+	// Extra is units added to the limits that a Factor would scale, after that. It needs
+	// Quota. It raises a limit of 0 too, and leaves Unlimited as it is.
 	Extra int64
 }
