@@ -254,7 +254,7 @@ var errSpent = errors.New("ratelimit: the decision was already run, released or 
 
 // begin claims the receipt for one run of its work. Until end, its slots and its
 // charges in progress are renewed, and Shutdown calls stop.
-func (rc *receipt) begin(stop func(context.Context)) (err error) {
+func (rc *receipt) begin(stop func()) (err error) {
 	rc.mu.Lock()
 	defer rc.mu.Unlock()
 	if rc.spent {

@@ -221,7 +221,7 @@ func (wk *work) hasStatus() bool {
 
 // stop is for Shutdown, which cannot wait for the status. The application's functions
 // get the work's own context, whose values say which request they are told of.
-func (wk *work) stop(context.Context) { wk.finish(wk.began, respond.Status{}) }
+func (wk *work) stop() { wk.finish(wk.began, respond.Status{}) }
 
 // finish is the one step that ends all work, however that has ended. It gives the slots
 // back, settles the costs that were set, and applies the status. Only the first call counts.

@@ -220,7 +220,7 @@ func (g *Guard) Shutdown(ctx context.Context) error {
 	defer g.logDropped()
 	g.breaker.probeNow()
 	g.writeWithin(0)
-	g.leases.stopAll(ctx)
+	g.leases.stopAll()
 
 	poll := time.NewTicker(shutdownPoll)
 	defer poll.Stop()

@@ -17,7 +17,7 @@ var ErrLeaseEnded = errors.New("the slot's lease has ended")
 // Lease keeps the slots and the progress of running work. It is safe for concurrent use.
 type Lease struct {
 	guard *Guard
-	stop  func(context.Context)
+	stop  func()
 	every time.Duration
 	held  []held
 
@@ -42,7 +42,7 @@ type leases struct {
 
 // Hold renews the slots and the progress of an admission until [Lease.End]. If Shutdown
 // comes first, it calls stop on another goroutine.
-func (g *Guard) Hold(charges []*Charge, stop func(context.Context)) (*Lease, error) {
+func (g *Guard) Hold(charges []*Charge, stop func()) (*Lease, error) {
 	l := &Lease{guard: g, stop: stop, every: forever}
 	now := g.now()
 	var age time.Duration
@@ -144,14 +144,14 @@ func (g *Guard) appendRenewal(writes []write, h *held) []write {
 }
 
 // stopAll starts to end all work that is running.
-func (all *leases) stopAll(ctx context.Context) {
+func (all *leases) stopAll() {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for l := range all.running {
 		all.stopping.Add(1)
 		go func() {
 			defer all.stopping.Add(-1)
-			l.stop(ctx)
+			l.stop()
 		}()
 	}
 	clear(all.running)

@@ -35,9 +35,9 @@ type seen struct {
 	trustUntil time.Duration
 	banUntil   time.Duration
 
-	// The identity and the end of a calendar count.
-	epoch     uint64
-	periodEnd int64
+	// The identity and the end of a calendar count, and the anchor that it was asked with.
+	epoch             uint64
+	periodEnd, anchor int64
 
 	// asks is the shard's as of this answer. A question with no higher number was out at the same time.
 	asks uint64
@@ -93,7 +93,7 @@ func (s *seen) record(t *terms, r *reply, isNew bool, asks uint64) (accepted boo
 	s.used, s.inProgress = r.Used, r.InProgress
 	s.assumed, s.checkable = 0, false
 	s.epoch, s.periodEnd = r.Epoch, r.End
-	s.capacity = t.Capacity()
+	s.capacity, s.anchor = t.Capacity(), t.Anchor.UnixMilli()
 	s.heard = r.heard
 	s.ask, s.asks = uint32(r.ask), asks
 	s.grows, s.fitsAt = 0, 0
@@ -261,7 +261,8 @@ func (s *seen) refused(c *store.Charge, r *reply) {
 // repeat returns the answer that the store would give to a refused request, if that is known.
 func (s *seen) repeat(c *store.Charge, now time.Duration) (a store.Answer, known bool) {
 	banned := now < s.banUntil
-	if now >= s.trustUntil || c.CountDenied || c.Capacity() != s.capacity || banned && c.Ban == nil {
+	sameTerms := c.Capacity() == s.capacity && c.Anchor.UnixMilli() == s.anchor
+	if now >= s.trustUntil || c.CountDenied || !sameTerms || banned && c.Ban == nil {
 		return a, false
 	}
 	a = store.Answer{Used: s.used, InProgress: s.inProgress, End: s.periodEnd}

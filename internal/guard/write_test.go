@@ -35,7 +35,7 @@ func (in instance) serve(random *rand.Rand, sum *served) {
 	if !in.decide(all...) {
 		return
 	}
-	lease, err := in.Hold(all, func(context.Context) {})
+	lease, err := in.Hold(all, func() {})
 	require.NoError(in, err)
 	length := time.Duration(random.IntN(300)) * time.Millisecond
 	if random.IntN(50) == 0 {
@@ -239,7 +239,7 @@ func TestRunningWorkTakesItsSlotAgain(t *testing.T) {
 	run(t, func(in instance) {
 		q := slots('a', 1)
 		c := in.admit(q)
-		lease, err := in.Hold([]*guard.Charge{c}, func(context.Context) {})
+		lease, err := in.Hold([]*guard.Charge{c}, func() {})
 		require.NoError(in, err)
 		in.servers.loseData()
 		time.Sleep(q.Lease/3 + time.Millisecond)
@@ -271,7 +271,7 @@ func TestShutdownEndsWorkAndSaysWhatIsLeft(t *testing.T) {
 	run(t, func(in instance) {
 		q := monthly('a', 1000).metered(10)
 		c := in.admit(q)
-		_, err := in.Hold([]*guard.Charge{c}, func(context.Context) {
+		_, err := in.Hold([]*guard.Charge{c}, func() {
 			c.Settle(2)
 			_ = in.correct(c)
 		})

@@ -239,7 +239,6 @@ func TestACountFollowsItsCallersAnchor(t *testing.T) {
 		assert.Equal(t, "3 Jan 15 Feb 15", period())
 		assert.False(t, allow(t, l, ann).Allowed)
 
-		time.Sleep(time.Second)
 		anchor = date(t, "2000-02-02T00:00:00Z")
 		assert.Equal(t, "1 Feb 2 Mar 2", period(), "a new cycle")
 	})
