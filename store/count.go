@@ -60,7 +60,8 @@ type Quota struct {
 	// Anchored, nothing moves that end. A count that opened without it takes the end of
 	// the first Anchored charge or Add, and keeps its use. But an Anchor that lies after the
 	// count's opening, and not in the future, opens the count afresh: empty, with a new
-	// epoch that is marked against [Restore]. Any other Anchor is ignored. A Set and a refused
+	// epoch that is marked against [Restore]. It does not if its period ends when the count
+	// does, since that is the same cycle. Any other Anchor is ignored. A Set and a refused
 	// charge follow their Anchor too, and a Peek answers as if it had.
 	Anchored bool
 	// Metered says that charges on this count can be in progress. Without it a store

@@ -129,8 +129,9 @@ func period(q store.Quota) (start, end int64) {
 	return from.UnixMilli(), to.UnixMilli()
 }
 
-func startsCycle(q store.Quota, opened int64) bool {
-	return q.Anchored && opened < q.Anchor.UnixMilli() && q.Anchor.UnixMilli() <= now()
+func startsCycle(q store.Quota, c *plainCount) bool {
+	_, end := period(q)
+	return q.Anchored && c.opened < q.Anchor.UnixMilli() && q.Anchor.UnixMilli() <= now() && end != c.end
 }
 
 // void forgets a count's charges.
@@ -189,7 +190,7 @@ func (m *model) follow(c *plainCount, q store.Quota) {
 		c.rate = q.Limit
 	}
 	switch {
-	case c.opened != 0 && startsCycle(q, c.opened):
+	case c.opened != 0 && startsCycle(q, c):
 		m.endPeriod(c)
 		m.openPeriod(c, q)
 		c.marked = true
@@ -522,7 +523,7 @@ func (m *model) restore(c *plainCount, ch store.Change) (lost bool) {
 	if !ch.End.IsZero() {
 		oldEnd = ch.End.UnixMilli()
 	}
-	over := oldEnd <= now() || startsCycle(ch.Quota, opened) || ch.Anchored && oldEnd != end && opened < start
+	over := oldEnd <= now() || ch.Anchored && oldEnd != end && opened < start
 	if over || c.marked || c.open && ch.Epoch == uint64(c.epoch) {
 		return false
 	}

@@ -48,13 +48,14 @@ func period(q *store.Quota, now int64) (start, end int64) {
 	return from.UnixMilli(), to.UnixMilli()
 }
 
-// startsCycle reports whether the quota's anchor has started a new cycle since an epoch opened.
-func startsCycle(q *store.Quota, epoch uint64, now int64) bool {
-	if !q.Anchored || q.Key.Kind == store.Lifetime {
+// startsCycle reports whether the quota's anchor has started a new cycle since the count opened.
+func (c *calendar) startsCycle(q *store.Quota, now int64) bool {
+	anchor := q.Anchor.UnixMilli()
+	if !q.Anchored || c.epoch == 0 || anchor <= openedAt(c.epoch) || anchor > now {
 		return false
 	}
-	anchor := q.Anchor.UnixMilli()
-	return openedAt(epoch) < anchor && anchor <= now
+	_, end := period(q, now)
+	return end != c.end
 }
 
 func newCalendar(key store.Key) count { return &calendar{kind: key.Kind, end: longAgo} }
@@ -67,7 +68,7 @@ func (c *calendar) expire(now int64) {
 
 func (c *calendar) follow(q *store.Quota, now int64) {
 	switch {
-	case c.epoch != 0 && startsCycle(q, c.epoch, now):
+	case c.startsCycle(q, now):
 		*c = calendar{kind: c.kind, marked: true}
 		c.begin(q, now)
 	case c.open && q.Anchored && !c.anchored:
@@ -211,10 +212,10 @@ func cycleIsOver(ch *store.Change, now int64) bool {
 	if ch.Key.Kind == store.Lifetime {
 		return false
 	}
-	if ch.End.UnixMilli() <= now || startsCycle(&ch.Quota, ch.Epoch, now) {
+	if ch.End.UnixMilli() <= now {
 		return true
 	}
-	// The anchor may have moved the count's end forward, and that end have passed.
+	// The anchor may have started a new cycle, or moved the count's end to a time that has passed.
 	start, end := period(&ch.Quota, now)
 	return ch.Anchored && end != ch.End.UnixMilli() && openedAt(ch.Epoch) < start
 }

@@ -2,6 +2,7 @@ package redisstore_test
 
 import (
 	"encoding/hex"
+	"fmt"
 	"strconv"
 	"strings"
 	"testing"
@@ -122,6 +123,41 @@ func TestSumOfTheFirstReleaseKeepsItsEndAndIsNotRestored(t *testing.T) {
 	a := take(t, c, ch)[0]
 	adjust(t, c, store.Change{Op: store.Restore, Quota: ch.Quota, Units: 5, Epoch: 9, End: time.UnixMilli(a.End)})
 	c.holds(keyOf7("day"), "5243 010203040506 01a31bcb3800 000000000003")
+}
+
+// One of the first release's random epochs in 4,096 looks signed, with any flags and any opening.
+func TestSumOfTheFirstReleaseWithASignatureKeepsItsUseAndEnd(t *testing.T) {
+	const day = 24 * time.Hour
+	c := newClocked(t)
+	plain := ofKind(store.Monthly, 7, 100)
+	own := plain
+	own.Anchor = c.now.Add(-10 * day).UTC()
+	own.Anchored = true
+	moved := own
+	moved.Anchor = own.Anchor.Add(day)
+	end := own.Anchor.AddDate(0, 1, 0).UnixMilli()
+
+	for flags := range int64(8) {
+		for _, age := range []time.Duration{-2 * day, 0, 9 * day, 11 * day, 40 * day, 50 * day, 95 * day} {
+			charges := []store.Charge{own, plain}
+			if age >= 50*day { // No count of ours is so old, so it keeps its end whatever the anchor.
+				charges = append(charges, moved)
+			}
+			epoch := 0xab5<<36 | flags<<33 | c.now.Add(-age).UnixMilli()%(1<<33)
+			for i, ch := range charges {
+				c.plant(keyOf7("month"), fmt.Sprintf("5243 %012x %012x 000000000028", epoch, end))
+				first := take(t, c, ch)[0]
+				ch.Epoch = first.Epoch
+				second := take(t, c, ch)[0]
+				refunded := adjust(t, c, settlement(ch, 1, first.Receipt))[0]
+				assert.Equal(t, []int64{41, 42, 41, end, end}, []int64{first.Used, second.Used, refunded.Used, first.End, refunded.End},
+					"flags %d, opened %v ago, charge %d", flags, age, i)
+				peeked, err := c.Take(t.Context(), store.Peek, []store.Charge{ch})
+				require.NoError(t, err)
+				assert.Equal(t, first.Epoch, peeked[0].Epoch)
+			}
+		}
+	}
 }
 
 func TestMarkOutlivesAChargeByTheFirstRelease(t *testing.T) {

@@ -18,6 +18,7 @@ var calendarContract = []namedTest{
 	{"Calendar/ExpectedEpoch", expectedEpoch},
 	{"Anchor/FirstOneMovesTheEnd", firstAnchorMovesTheEnd},
 	{"Anchor/NewOneStartsACycle", onFakeClock(newAnchorStartsACycle)},
+	{"Anchor/SameEndIsTheSameCycle", onFakeClock(sameEndIsTheSameCycle)},
 }
 
 // calendar returns a charge of one unit on a new count whose period ends after left.
@@ -159,6 +160,19 @@ func firstAnchorMovesTheEnd(s *session) {
 		assert.GreaterOrEqual(s, used, int64(4))
 		assert.Equal(s, used-1, s.refund(plain, 1, first.Receipt).Used)
 	}
+}
+
+// Periods that start on 30 and on 31 January both end on the last day of February.
+func sameEndIsTheSameCycle(s *session) {
+	s.sleep(time.Until(time.Date(time.Now().Year()+1, time.January, 30, 0, 0, 0, 0, time.UTC)))
+	old := anchored(s.newCharge(store.Monthly, 5, 0), 0)
+	first := s.admit(old)
+	s.sleep(day)
+
+	second := s.admit(anchored(old, 0))
+	assert.EqualValues(s, 2, second.Used)
+	assert.Equal(s, first.Epoch, second.Epoch)
+	assert.Equal(s, first.End, second.End)
 }
 
 func newAnchorStartsACycle(s *session) {

@@ -13,6 +13,9 @@
 --   33       the time at which the count opened, modulo 99 days
 --
 -- Receipts and answers carry it without the anchor and the state, which may change.
+--
+-- One random epoch in 4,096 has the signature by chance. So an epoch is also taken for a random
+-- one if it opened over two periods before its end, since an end moves only once.
 local SUM = '>I2I6I6I6'
 local SUM_SIZE = 20
 local SUM_MAGIC = 21059
@@ -24,10 +27,10 @@ local PLAIN = 0
 local RESTORED = 1
 local MARKED = 2
 local VACANT = 3 -- reset and not charged since; the count that opens next is MARKED
-local FOREIGN = 4 -- never stored; the epoch has no signature
+local FOREIGN = 4 -- never stored; the epoch is a random one
 local MOST_AHEAD = 2 ^ 28 -- of an opening, after the clock has stepped back
 
-local function usual_sum(key, units, limit, _, _, at, op, flags, callers)
+local function usual_sum(key, units, limit, span, _, at, op, flags, callers)
   local value = pcall('GETRANGE', key, '0', '20')
   if #value ~= SUM_SIZE then
     return nil
@@ -36,10 +39,10 @@ local function usual_sum(key, units, limit, _, _, at, op, flags, callers)
   local bits, epoch = stored_epoch - SIGNATURE, stored_epoch
   if bits >= 0 and bits < 2 * HAS_ANCHOR * STATE_UNIT then
     epoch = SIGNATURE + bits % STATE_UNIT
-    if bits % (HAS_ANCHOR * STATE_UNIT) >= VACANT * STATE_UNIT then
+    local opened = now + MOST_AHEAD - (now + MOST_AHEAD - epoch) % STATE_UNIT
+    if bits % (HAS_ANCHOR * STATE_UNIT) >= VACANT * STATE_UNIT or opened < ends - 2 * span and span > 0 then
       return nil
     elseif flags % (2 * ANCHORED) >= ANCHORED then
-      local opened = now + MOST_AHEAD - (now + MOST_AHEAD - epoch) % STATE_UNIT
       local anchor = unpack('>I6', input, at + PERIODS_AT)
       if bits < HAS_ANCHOR * STATE_UNIT or opened < anchor and anchor <= now then
         return nil
@@ -103,7 +106,7 @@ local function open(step)
     local bits = floor((epoch - SIGNATURE) / STATE_UNIT)
     if magic ~= SUM_MAGIC or used > MAX_USED then
       step.failure = CORRUPT
-    elseif bits < 0 or bits >= 2 * HAS_ANCHOR then
+    elseif bits < 0 or bits >= 2 * HAS_ANCHOR or step.span > 0 and opening(epoch) < ends - 2 * step.span then
       sum.state = ends > now and FOREIGN or PLAIN
     elseif ends > now or ends == 0 and opening(epoch) + step.span > now then
       epoch = epoch - bits * STATE_UNIT

@@ -3,18 +3,22 @@
 local calendar = use('calendar')
 
 -- follow starts a new cycle if the anchor lies after the count's opening, even if the count has
--- been reset since. Otherwise the first anchor of an open count gives it its end.
+-- been reset since. But a cycle that ends when the count does is the one that it counts already,
+-- whatever its epoch says. Otherwise the first anchor of an open count gives it its end.
 local function follow(step, sum)
   local anchor = unpack(PERIODS, input, step.at + PERIODS_AT)
-  local renews = sum.opened < anchor and anchor <= now
+  local is_new = sum.opened < anchor and anchor <= now
+  local is_first = sum.epoch > 0 and not sum.anchored
   local charges = step.op == CHARGE or step.op == ADD or step.op == SET
-  if not charges or not renews and (sum.anchored or sum.epoch == 0) then
+  if not charges or not is_new and not is_first then
     return
   end
   local _, ends = calendar.period(step)
-  if renews then
+  if is_new and ends ~= sum.stored_end then
     calendar.begin(step, sum, MARKED)
     sum.renewed = true
+  elseif not is_first then
+    return
   end
   sum.moved = ends ~= sum.ends
   sum.ends = ends
@@ -50,9 +54,8 @@ end
 -- is_over reports whether the caller's anchor has ended the period of a lost count, which
 -- opened at a time and was to last until ends.
 local function is_over(step, opened, ends)
-  local anchor = unpack(PERIODS, input, step.at + PERIODS_AT)
   local start, its_end = calendar.period(step)
-  return opened < anchor and anchor <= now or opened < start and its_end ~= ends
+  return opened < start and its_end ~= ends
 end
 
 local function restore(step)
