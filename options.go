@@ -87,8 +87,8 @@ type Options struct {
 	//
 	// Returning false never moves a count that is open. A count that opened without an anchor
 	// takes the end of the first, and keeps its usage. An anchor after the count's opening,
-	// and not in the future, starts a new cycle with a fresh allowance. Others are ignored
-	// until the period ends.
+	// and not in the future, starts a new cycle with a fresh allowance, unless that would end
+	// when the count does. Others are ignored until the period ends.
 	AnchorFor func(ctx context.Context, c Call, q Quota) (anchor time.Time, ok bool)
 	// OnSettled is called once for each meter of an admitted request: when it is
 	// first settled or refunded, or else when the handler or [Limiter.Run] ends. A
