@@ -157,6 +157,9 @@ type Quota struct {
 	// Soft counts every request and refuses none, so that Used less Limit is the
 	// overage. It is counted even if it is Unlimited. It rules out InFlight, Burst, and
 	// what acts on a refusal: Ban, Lockout, CountDenied and Queue.
+	//
+	// A hard quota beside it is the cap. If the two would have the same count, the hard one
+	// keeps it. So to cap a soft quota that is already counting, give the cap a Name.
 	Soft bool
 	// Alerts lists up to 32 percentages of the limit, 1 to 1000, at which Options.OnAlert is
 	// called: once in the whole fleet for each count and period, and again under a raised

@@ -108,7 +108,11 @@ func (c *compiler) addRoute(name string, quotas []policy.Quota) *route.Entry {
 		kind = route.DryRun
 	}
 	for _, r := range rules {
-		if kind == route.DryRun && r.Name == "" {
+		switch {
+		case kind != route.DryRun || r.Name != "":
+		case r.capped:
+			r.trialCount = countName(r.By, trialCapped, r.route)
+		default:
 			r.trialCount = countName(r.By, trialCounts, r.route)
 		}
 	}
@@ -144,12 +148,27 @@ func (c *compiler) rules(quotas []policy.Quota, place Place, routeName string) [
 			rules[i].Charge.Anchor = time.Date(2001, time.January, 1, 0, 0, 0, 0, c.zone(q.Zone, place))
 		}
 	}
+	separateCounts(rules)
+	return rules
+}
+
+// separateCounts gives a count of its own to a dry run or a soft quota that would share
+// one with another quota of its list. The quota that refuses keeps the count, so that
+// adding the other refills nothing.
+func separateCounts(rules []*Rule) {
 	for _, r := range rules {
-		if r.DryRun && slices.ContainsFunc(rules, func(other *Rule) bool { return !other.DryRun && other.id() == r.id() }) {
+		enforced := func(other *Rule) bool { return !other.DryRun && other.id() == r.id() }
+		if r.DryRun && slices.ContainsFunc(rules, enforced) {
 			r.nameCount(routeDryRuns, allRouteDryRuns)
 		}
 	}
-	return rules
+	for _, r := range rules {
+		hard := func(other *Rule) bool { return !other.Soft && other.id() == r.id() }
+		if r.Soft && slices.ContainsFunc(rules, hard) {
+			r.capped = true
+			r.nameCount(routeCapped, allRouteCapped)
+		}
+	}
 }
 
 func (c *compiler) zone(name string, place Place) *time.Location {

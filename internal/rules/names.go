@@ -22,6 +22,10 @@ const (
 	// A dry run beside an enforced quota of the same list, whose count it would share.
 	routeDryRuns    = "d"
 	allRouteDryRuns = "e"
+	// A soft quota beside its cap: a hard one of the same list, whose count it would share.
+	routeCapped    = "s"
+	allRouteCapped = "o"
+	trialCapped    = "u"
 
 	maxByInName   = 40
 	maxTextInName = store.MaxName - maxByInName - len(":n:")

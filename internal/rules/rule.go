@@ -34,6 +34,8 @@ type Rule struct {
 	title string // "" if it depends on the route
 	// perRoute marks an unnamed Default quota, which has a count for each route.
 	perRoute bool
+	// capped marks a soft quota that has left its count's usual name to a hard one.
+	capped bool
 	// trialCount is set in an entry that is all dry run. It replaces the name of
 	// the count where a quota left in force has the same one.
 	trialCount string

@@ -243,3 +243,53 @@ func TestACountFollowsItsCallersAnchor(t *testing.T) {
 		assert.Equal(t, "1 Feb 2 Mar 2", period(), "a new cycle")
 	})
 }
+
+func TestASoftQuotaAndItsCapNeedNoName(t *testing.T) {
+	soft := ratelimit.Quota{Label: "included", Limit: 2, Period: ratelimit.Monthly, Soft: true}
+	hard := ratelimit.Quota{Label: "cap", Limit: 5, Period: ratelimit.Monthly}
+	call := ratelimit.Call{User: "ann", Route: "api", AllRoutes: true}
+	for section, listing := range map[string]func(...ratelimit.Quota) ratelimit.Policy{
+		"Routes":    func(q ...ratelimit.Quota) ratelimit.Policy { return ratelimit.Policy{Routes: routes{"api": q}} },
+		"Default":   func(q ...ratelimit.Quota) ratelimit.Policy { return ratelimit.Policy{Default: q} },
+		"AllRoutes": func(q ...ratelimit.Quota) ratelimit.Policy { return ratelimit.Policy{AllRoutes: q} },
+	} {
+		t.Run(section, func(t *testing.T) {
+			eachStore(t, func(t *testing.T, s store.Store) {
+				l := newLimiter(t, s, listing(hard))
+				admitted(t, l, call, 1)
+				require.NoError(t, l.SetPolicy(listing(soft, hard)))
+				assert.Equal(t, 4, admitted(t, l, call, 9), "the hard quota keeps its count")
+				assert.Equal(t, map[string]int64{"included": 4, "cap": 5}, usedByLabel(t, l))
+
+				require.NoError(t, l.SetUsed(t.Context(), call, "included", 7))
+				assert.Equal(t, map[string]int64{"included": 7, "cap": 5}, usedByLabel(t, l))
+			})
+		})
+	}
+}
+
+func TestASoftQuotaAndItsCapCanBeTriedBesideTheSamePair(t *testing.T) {
+	pair := func(prefix string, dryRun bool) quotas {
+		return quotas{
+			{Label: prefix + "included", Limit: 2, Period: ratelimit.Monthly, DryRun: dryRun, Soft: true},
+			{Label: prefix + "cap", Limit: 5, Period: ratelimit.Monthly, DryRun: dryRun},
+		}
+	}
+	eachStore(t, func(t *testing.T, s store.Store) {
+		l := newLimiter(t, s, ratelimit.Policy{Default: pair("", false), Routes: routes{"api": pair("new ", true)}})
+		admitted(t, l, ratelimit.Call{User: "ann", Route: "api"}, 3)
+		assert.Equal(t, map[string]int64{"included": 3, "cap": 3, "new included": 3, "new cap": 3}, usedByLabel(t, l))
+	})
+}
+
+// usedByLabel returns the use of each of ann's counts.
+func usedByLabel(t *testing.T, l *ratelimit.Limiter) map[string]int64 {
+	t.Helper()
+	all, err := l.PeekAll(t.Context(), ann)
+	require.NoError(t, err)
+	got := map[string]int64{}
+	for _, u := range all {
+		got[u.Label] += u.Used
+	}
+	return got
+}
