@@ -34,7 +34,7 @@ func (ch *charge) patience(crowded bool) time.Duration {
 }
 
 // countsRefusals reports whether a refusal of a request that might be held leaves a
-// mark on this count. Under Statuses no refusal starts a ban.
+// mark on this count. Under Statuses a ban does not wait for the last refusal.
 func (ch *charge) countsRefusals() bool {
 	startsBan := ch.Ban != nil && ch.mayHold() && len(ch.rule.Statuses) == 0
 	return ch.rule.CountDenied || startsBan

@@ -170,6 +170,7 @@ type Quota struct {
 	// the lengths of the first lock-out, the second and so on, up to 16, and the last
 	// repeats. After a lock-out the count is empty. The steps start again once a Window has
 	// passed since the last one's end, and after a reset or ClearOn. It rules out CountDenied.
+	// Under Statuses a refusal starts one too, as when hang-ups have filled the count.
 	//
 	// A count that is filled in part by requests without a status, as after a hang-up, starts
 	// no lock-out and waits out its Window. So keep the Window as short as you can.

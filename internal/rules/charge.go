@@ -44,8 +44,9 @@ func newCharge(q policy.Quota) store.Charge {
 	case q.Ban != 0:
 		c.Ban = &store.Ban{Steps: []time.Duration{q.Ban}}
 	}
-	// With Statuses a ban starts when a request ends, not when one is refused.
-	c.StartsNoBan = c.Ban != nil && len(q.Statuses) > 0
+	// With Statuses a ban starts when a request ends, not when one is refused. A lock-out
+	// starts at either, or a count that a hang-up has filled would refuse for its whole Window.
+	c.StartsNoBan = q.Ban != 0 && len(q.Statuses) > 0
 	return c
 }
 

@@ -3,6 +3,7 @@ package api_test
 import (
 	"context"
 	"net/http"
+	"net/http/httptest"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -165,5 +166,23 @@ func TestABurstScalesWithTheLimit(t *testing.T) {
 		}
 		assert.InDelta(t, 6*time.Minute, allow(t, l, ratelimit.Call{User: "free"}).RetryAfter, float64(time.Minute))
 		assert.EqualValues(t, 3e11, allow(t, l, ratelimit.Call{User: "ann", Plan: "huge"}).Binding.Limit)
+	})
+}
+
+func TestACountThatAHangUpFillsIsLockedOutForOneStep(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		l := newLimiter(t, s, ratelimit.Policy{Default: quotas{{
+			Limit: 2, Window: 24 * time.Hour, Statuses: []string{"401"}, Lockout: []time.Duration{time.Minute, 10 * time.Minute},
+		}}})
+		wrong := l.Handler(answering(401))
+		gone, hangUp := context.WithCancel(t.Context())
+		hangUp()
+		wrong.ServeHTTP(httptest.NewRecorder(), request("GET /").WithContext(gone))
+		assert.Equal(t, 401, send(wrong, "GET /").Code)
+		assert.Equal(t, "60", send(wrong, "GET /").Header().Get("Retry-After"))
+
+		time.Sleep(time.Minute)
+		assert.Equal(t, []int{401, 401}, codes(wrong, "GET /", "GET /"))
+		assert.Equal(t, "600", send(wrong, "GET /").Header().Get("Retry-After"))
 	})
 }
