@@ -196,6 +196,8 @@ func (l *Limiter) sleep(ctx context.Context, w *waitq.Waiter, c *caller, o *outc
 		due = time.After(wait)
 	case ch.Source != guard.Stored: // in an outage there is nothing to peek at
 		due = time.After(ch.Answer.Wait)
+	case ch.Answer.Wait < store.Soon: // by then it fits, whatever becomes of the charges in progress
+		due = time.After(ch.Answer.Wait)
 	}
 	imminent := false
 	if ch != nil {

@@ -297,3 +297,14 @@ func TestInstancesThatQueueShareOneRate(t *testing.T) {
 		assert.EqualValues(t, 20, used(t, fleet[0], ann)["total"])
 	})
 }
+
+func TestAHeldRequestIsServedWhenACrowdedCountHasRoom(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		const window = 505 * time.Millisecond
+		l := newLimiter(t, s, ratelimit.Policy{Default: quotas{{Limit: 1, Window: window, Meter: "tokens", Queue: time.Second}}}, metering)
+		start := time.Now()
+		require.True(t, allow(t, l, spending(1)).Allowed)
+		assert.Equal(t, 200, send(l.Handler(ok), "GET /", "User", "ann").Code)
+		assert.Equal(t, window, time.Since(start))
+	})
+}
