@@ -302,6 +302,7 @@ func (l *Limiter) report(o *outcome) respond.Report {
 func (ch *charge) headerQuota(now time.Time) respond.Quota {
 	u := ch.usage(false)
 	q := respond.Quota{Limit: u.Limit, Remaining: u.Remaining, Cost: ch.Cost, Window: u.Window, InFlight: u.InFlight, Soft: u.Soft}
+	q.Metered = ch.rule.Meter != ""
 	if u.Bucket {
 		q.Refill = ch.Limit
 	}

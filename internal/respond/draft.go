@@ -9,8 +9,7 @@ import (
 	"time"
 )
 
-// The fields of draft-ietf-httpapi-ratelimit-headers. The draft has no unit for a cost
-// or a meter, so every number in them counts requests like the one that is answered.
+// The fields of draft-ietf-httpapi-ratelimit-headers.
 
 // maxInteger is the greatest that RFC 9651 allows.
 const maxInteger = 999_999_999_999_999
@@ -52,9 +51,9 @@ func addPolicies(h http.Header, r *Report) (binding string) {
 func (q *Quota) policyParameters() string {
 	switch {
 	case q.InFlight:
-		return fmt.Sprintf(`;q=%d;qu="concurrent-requests"`, q.requests(q.Limit))
+		return fmt.Sprintf(`;q=%d;qu="concurrent-requests"`, q.inDraft(q.Limit))
 	case q.Window == 0:
-		return fmt.Sprintf(";q=%d", q.requests(q.Limit))
+		return fmt.Sprintf(";q=%d", q.inDraft(q.Limit))
 	}
 
 	// The draft's window is whole seconds, so it may have to span several of ours:
@@ -62,16 +61,27 @@ func (q *Quota) policyParameters() string {
 	ms := q.Window.Milliseconds()
 	windows := 1000 / gcd(ms, 1000)
 	span := windows * ms / 1000
-	requests := windows * q.requests(q.Limit)
+	requests := windows * q.inDraft(q.Limit)
 	if q.Refill > 0 {
 		// A bucket's span is long enough to fill it, so that r never passes q.
 		refill := windows * q.Refill
 		spans := max(1, (q.Limit+refill-1)/refill)
 		spans = min(spans, maxInteger/span)
 		span *= spans
-		requests = q.requests(spans * refill)
+		requests = q.inDraft(spans * refill)
 	}
 	return fmt.Sprintf(";q=%d;w=%d", min(requests, maxInteger), span)
+}
+
+// inDraft returns the number that the draft's fields show for so many units. The draft
+// counts requests, so a fixed cost is divided out. A meter has no fixed cost, and dividing by
+// an estimate would state another policy in each response. It keeps its units, since the
+// draft leaves it to the server how many a request takes.
+func (q *Quota) inDraft(units int64) int64 {
+	if q.Metered {
+		return units
+	}
+	return q.requests(units)
 }
 
 func gcd(a, b int64) int64 {
@@ -84,7 +94,7 @@ func gcd(a, b int64) int64 {
 // stateParameters returns what follows the binding quota's name in RateLimit.
 func (r *Report) stateParameters() string {
 	q := &r.Binding
-	parameters := ";r=" + strconv.FormatInt(q.requests(q.Remaining), 10)
+	parameters := ";r=" + strconv.FormatInt(q.inDraft(q.Remaining), 10)
 	if !q.Reset.After(r.Now) || r.RetryAfter < 0 { // t would tell a client that waiting helps
 		return parameters
 	}

@@ -31,6 +31,7 @@ type Quota struct {
 	Window           time.Duration // or the period's length; 0 for slots and lifetime counts
 	Reset            time.Time     // when Remaining next grows; zero if nobody knows, or never
 	InFlight, Soft   bool
+	Metered          bool // Cost is only this request's estimate
 }
 
 // Report is what the headers are to say of one decision.

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -115,4 +116,21 @@ func TestRetryAfterIsThereExactlyWhenWaitingHelps(t *testing.T) {
 	shut := send(h, "GET /")
 	assert.Equal(t, http.StatusTeapot, shut.Code)
 	assert.Equal(t, http.Header{"Cache-Control": {"no-store"}}, shut.Header())
+}
+
+func TestTheDraftPolicyOfAMeterDoesNotChangeWithTheEstimate(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		opts := metering
+		opts.Headers = ratelimit.HeadersDraft10
+		l := newLimiter(t, s, ratelimit.Policy{Default: quotas{tokens}}, opts)
+		fields := func(estimate int64) []string {
+			c := spending(estimate)
+			c.Route = "chat"
+			w := httptest.NewRecorder()
+			l.Check(w, request("GET /"), c)
+			return []string{w.Header().Get("RateLimit-Policy"), w.Header().Get("RateLimit")}
+		}
+		assert.Equal(t, []string{`"tokens";q=1000;w=3600`, `"tokens";r=600;t=3600`}, fields(400))
+		assert.Equal(t, []string{`"tokens";q=1000;w=3600`, `"tokens";r=593;t=3600`}, fields(7))
+	})
 }
