@@ -30,7 +30,7 @@ type sample struct {
 	perSecond   float64
 	median, p99 time.Duration
 	// These are for one request.
-	redisCPU                   time.Duration
+	redisCPU, goCPU            time.Duration
 	scriptCalls, allocs, bytes float64
 
 	withheld float64 // the share of the machine's CPU time that its host kept

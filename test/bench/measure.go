@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"syscall"
 	"time"
 )
 
@@ -62,7 +63,9 @@ func (w workload) round(s *site, c *contender, duration time.Duration) sample {
 	}
 	cpuBefore, callsBefore := s.usage()
 	stolenBefore, allBefore := cpuTicks()
+	goBefore := ownCPU()
 	got := drive(in, w, timed)
+	got.goCPU = (ownCPU() - goBefore) / time.Duration(got.requests)
 	stolen, all := cpuTicks()
 	cpu, calls := s.usage()
 	got.redisCPU = (cpu - cpuBefore) / time.Duration(got.requests)
@@ -88,6 +91,13 @@ func (w workload) prepare(s *site, c *contender, h http.Handler) error {
 		s.lengthenLogs(w.quotas[0], w.entries)
 	}
 	return nil
+}
+
+// ownCPU returns the CPU time of this process so far.
+func ownCPU() time.Duration {
+	var usage syscall.Rusage
+	must(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 // cpuTicks returns the time that the host has withheld from this machine's CPUs,

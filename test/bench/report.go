@@ -155,7 +155,7 @@ func printThroughput(out io.Writer, results []result) {
 
 func printDetailsHead(out io.Writer) {
 	printHead(out, "Work", "Contender", "Thousand requests/s", "Median ms", "p99 ms", "Redis CPU µs each",
-		"Script calls each", "Allocations", "Bytes", "Most CPU withheld")
+		"Go CPU µs each", "Script calls each", "Allocations", "Bytes", "Most CPU withheld")
 }
 
 // printDetails prints all figures of each contender.
@@ -167,6 +167,7 @@ func (r result) printDetails(out io.Writer) {
 			r.medians(medianMillis, 2, c),
 			r.medians(p99Millis, 2, c),
 			r.medians(redisMicros, 1, c),
+			r.medians(func(s sample) float64 { return s.goCPU.Seconds() * 1e6 }, 1, c),
 			r.medians(func(s sample) float64 { return s.scriptCalls }, 3, c),
 			r.medians(func(s sample) float64 { return s.allocs }, 1, c),
 			r.medians(func(s sample) float64 { return s.bytes }, 0, c),
