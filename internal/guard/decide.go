@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/ratelimit/ratelimit/policy"
@@ -49,7 +50,7 @@ func (g *Guard) Decide(ctx context.Context, look Look, charges []*Charge) (allow
 		ctx, cancel = context.WithTimeout(ctx, g.config.Timeout-look.Took)
 		defer cancel()
 	}
-	allowed, err = d.takeInSteps(ctx, store.Decide, charges)
+	allowed, err = d.takeAll(ctx, store.Decide, charges)
 	for _, f := range d.unsettled {
 		g.follow(f)
 	}
@@ -88,6 +89,10 @@ func strictest(charges []*Charge) policy.Outage {
 // refuseAsBefore reports whether the store has refused the same a moment ago, and then
 // fills in the answers. So a flood costs the store one call a second.
 func (d *decision) refuseAsBefore(charges []*Charge) (refused bool) {
+	mayBeRefused := func(c *Charge) bool { return d.guard.memory.shard(c.id).mayRepeatRefusal(d.now) }
+	if !slices.ContainsFunc(charges, mayBeRefused) {
+		return false
+	}
 	for _, c := range charges {
 		if !d.repeat(c) {
 			return false
@@ -118,18 +123,27 @@ func yield() {
 	}
 }
 
-// takeInSteps makes the charges of each place in turn, and takes them back if a later step
-// refuses or fails. Others may be refused in between, but nobody is admitted past a limit.
-func (d *decision) takeInSteps(ctx context.Context, mode store.Mode, charges []*Charge) (allowed bool, err error) {
+// takeAll makes the charges in one step if the store can, and else in several.
+func (d *decision) takeAll(ctx context.Context, mode store.Mode, charges []*Charge) (allowed bool, err error) {
 	g := d.guard
-	left := [][]*Charge{charges}
 	if !onePlace(g, charges) {
 		d.order(charges)
-		left = byPlace(g, charges)
+		return d.takeInSteps(ctx, mode, byPlace(g, charges))
 	}
-	oneServer := len(left) == 1 || !slices.ContainsFunc(left, func(step []*Charge) bool {
-		return g.server(step[0].Key.Owner) != g.server(charges[0].Key.Owner)
-	})
+	allowed, err = d.step(ctx, mode, charges, true)
+	if errors.Is(err, store.ErrSplit) && len(charges) > 1 {
+		d.order(charges)
+		return d.takeInSteps(ctx, mode, split(g, charges))
+	}
+	return allowed, err
+}
+
+// takeInSteps makes the charges of each step in turn, and takes them back if a later step
+// refuses or fails. Others may be refused in between, but nobody is admitted past a limit.
+func (d *decision) takeInSteps(ctx context.Context, mode store.Mode, left [][]*Charge) (allowed bool, err error) {
+	g := d.guard
+	firstServer := g.server(left[0][0].Key.Owner)
+	oneServer := !slices.ContainsFunc(left, func(step []*Charge) bool { return g.server(step[0].Key.Owner) != firstServer })
 
 	var made, tentative []*Charge
 	allowed = true
@@ -253,6 +267,12 @@ func allFit(charges []*Charge) bool {
 	return !slices.ContainsFunc(charges, func(c *Charge) bool { return c.Answer.Exceeded && !c.DryRun })
 }
 
+// question is the store's copy of a step's charges. It is used again only after an
+// answer, since a store may go on reading it after a failure.
+type question struct{ charges []store.Charge }
+
+var questions = sync.Pool{New: func() any { return new(question) }}
+
 // take asks the store about the charges of one place, once it has heard all about their counts.
 func (d *decision) take(ctx context.Context, mode store.Mode, charges []*Charge) error {
 	g, owner := d.guard, charges[0].Key.Owner
@@ -266,20 +286,21 @@ func (d *decision) take(ctx context.Context, mode store.Mode, charges []*Charge)
 		}
 	}
 	for restores := 0; ; restores++ {
-		asked := make([]store.Charge, len(charges))
+		asked := questions.Get().(*question)
+		asked.charges = asked.charges[:0]
 		for i, c := range charges {
 			if err := d.prepare(ctx, c, restores < maxRestores); err != nil {
 				return err
 			}
-			asked[i] = c.Charge
-			asked[i].StartsNoBan = c.StartsNoBan || c.stale
+			asked.charges = append(asked.charges, c.Charge)
+			asked.charges[i].StartsNoBan = c.StartsNoBan || c.stale
 		}
 		if ctx.Err() != nil { // another server has used up the time
 			return g.describe(ctx.Err())
 		}
 
 		began := g.breaker.serial.Load()
-		answers, err := g.store.Take(ctx, mode, asked)
+		answers, err := g.store.Take(ctx, mode, asked.charges)
 		if err != nil {
 			d.unanswered(ctx, mode, charges, err)
 			if d.peeks {
@@ -287,6 +308,7 @@ func (d *decision) take(ctx context.Context, mode store.Mode, charges []*Charge)
 			}
 			return g.failed(ctx, owner, began, err)
 		}
+		questions.Put(asked)
 		if !d.answered(mode, charges, answers) {
 			return nil
 		}
@@ -345,6 +367,7 @@ func (d *decision) answered(mode store.Mode, charges []*Charge, answers []store.
 		s.mu.Lock()
 		if last := g.saw(&t, &r); last != nil && r.Exceeded && !gone {
 			last.refused(&c.Charge, &r)
+			s.noteRefusal(last.trustUntil)
 			last.couldBan = last.couldBan && mode != store.Peek && !c.stale
 		}
 		s.mu.Unlock()

@@ -51,6 +51,9 @@ type shard struct {
 	// The backlogs of calendar counts are apart, so that others cannot crowd out what is billed.
 	billed, passing map[countID]*backlog
 
+	// refusalsEnd is when the last refusal is no longer repeated. It is read without the lock.
+	refusalsEnd atomic.Int64
+
 	// asks numbers the questions to the store, to tell which answers were out together.
 	asks uint64
 	// These are asks as of the last answer to a change, and of the last call that was lost.
@@ -91,6 +94,14 @@ func (s *shard) nextAsk() uint64 {
 	s.asks++
 	return s.asks
 }
+
+// noteRefusal notes that a refusal may be repeated until a time.
+func (s *shard) noteRefusal(until time.Duration) {
+	s.refusalsEnd.Store(max(s.refusalsEnd.Load(), int64(until)))
+}
+
+// mayRepeatRefusal spares most decisions a look-up, which seldom finds its memory cached.
+func (s *shard) mayRepeatRefusal(now time.Duration) bool { return int64(now) < s.refusalsEnd.Load() }
 
 // lastSeen returns what is known of a count, or nil.
 func (s *shard) lastSeen(id countID, now time.Duration) *seen {
