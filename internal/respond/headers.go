@@ -46,7 +46,9 @@ type Report struct {
 	// Policy asks for the IETF draft's fields. It lists the quotas to show, and Binding is among them.
 	Policy []Quota
 
-	shown tightness // of the quota that the headers tell of, after Describe
+	// Describe leaves here the headers' values, and the tightness of the quota that they tell of.
+	fields fields
+	shown  tightness
 }
 
 func (r *Report) shows() bool { return r.X || len(r.Policy) > 0 }
@@ -67,13 +69,16 @@ func Describe(h http.Header, r *Report, enclosing *Watcher) {
 		}
 	}
 	if r.X && (replaces || h[headerLimit] == nil) {
-		setX(h, &r.Binding)
+		r.fields = setX(h, &r.Binding)
 	}
 	if len(r.Policy) > 0 {
 		name := addPolicies(h, r)
 		if replaces || h[headerState] == nil {
 			h.Set(headerState, name+r.stateParameters())
 		}
+	}
+	if stacked || len(r.Policy) > 0 {
+		r.fields = fieldsOf(h)
 	}
 	// A refusal is the response even where http.TimeoutHandler hides the outer headers.
 	if stacked || r.Refused {
@@ -83,7 +88,7 @@ func Describe(h http.Header, r *Report, enclosing *Watcher) {
 	}
 }
 
-func setX(h http.Header, q *Quota) {
+func setX(h http.Header, q *Quota) fields {
 	// One string and one slice serve all three values.
 	text := strconv.AppendInt(make([]byte, 0, 48), q.Limit, 10)
 	limitEnd := len(text)
@@ -96,9 +101,10 @@ func setX(h http.Header, q *Quota) {
 	h[headerRemaining] = values[1:2:2]
 	if q.Reset.IsZero() {
 		delete(h, headerReset)
-	} else {
-		h[headerReset] = values[2:3:3]
+		return fields{limit: values[0], remaining: values[1]}
 	}
+	h[headerReset] = values[2:3:3]
+	return fields{limit: values[0], remaining: values[1], reset: values[2]}
 }
 
 // seconds rounds up, so that a client never comes back early.
@@ -175,12 +181,20 @@ func valueAt(values []string, i int) string {
 	return values[i]
 }
 
+// isOnly reports whether a header has just this value or, for "", none.
+func isOnly(values []string, value string) bool {
+	if value == "" {
+		return len(values) == 0
+	}
+	return len(values) == 1 && values[0] == value
+}
+
 // setOnly makes value the header's only one. With "" the header is removed.
 func setOnly(h http.Header, name, value string) {
-	switch values := h[name]; {
+	switch {
 	case value == "":
 		delete(h, name)
-	case len(values) != 1 || values[0] != value:
+	case !isOnly(h[name], value):
 		h[name] = []string{value}
 	}
 }
@@ -205,6 +219,9 @@ func (d *description) restoreX(h http.Header) {
 	limits := h[headerLimit]
 	remainings := h[headerRemaining]
 	resets := h[headerReset]
+	if isOnly(limits, d.limit) && isOnly(remainings, d.remaining) && isOnly(resets, d.reset) {
+		return
+	}
 	if len(remainings) > 1 && remainings[0] == d.remaining {
 		limits = without(limits, d.limit)
 		remainings = remainings[1:]

@@ -38,7 +38,7 @@ type Watcher struct {
 
 	mu      sync.Mutex
 	ours    description
-	decided time.Time
+	decided int64 // in Unix nanoseconds, which keeps a request in a smaller size class
 }
 
 // Start watches the response whose headers [Describe] has set from r. With final they
@@ -47,9 +47,9 @@ func (wa *Watcher) Start(ctx context.Context, w http.ResponseWriter, r *Report, 
 	wa.ctx = ctx
 	wa.w = w
 	wa.enclosing = enclosing
-	wa.decided = r.Now
+	wa.decided = r.Now.UnixNano()
 	if r.shows() {
-		wa.ours = description{fields: fieldsOf(w.Header()), tightness: r.shown, final: final}
+		wa.ours = description{fields: r.fields, tightness: r.shown, final: final}
 	}
 }
 
@@ -93,7 +93,7 @@ func (wa *Watcher) restoreHeaders() {
 		wa.ours.restoreX(h)
 	}
 	if wa.ours.policy != "" {
-		wa.ours.restoreDraft(h, wa.decided)
+		wa.ours.restoreDraft(h, time.Unix(0, wa.decided))
 	}
 }
 
