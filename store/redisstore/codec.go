@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"encoding/binary"
 	"fmt"
 	"slices"
 
@@ -122,12 +123,9 @@ func addsUp(c *store.Charge) bool {
 		(!c.Soft || c.Key.Kind.Calendar())
 }
 
-// appendUint appends v as a big-endian integer of width bytes.
+// appendUint appends v as a big-endian integer of width bytes, at most 8.
 func appendUint(b []byte, width int, v int64) []byte {
-	for shift := 8 * (width - 1); shift >= 0; shift -= 8 {
-		b = append(b, byte(v>>shift))
-	}
-	return b
+	return binary.BigEndian.AppendUint64(b, uint64(v)<<(64-8*width))[:len(b)+width]
 }
 
 // uint48 reads the big-endian integer in the first six bytes.

@@ -62,15 +62,17 @@ var longestPeriods = [...]time.Duration{
 // encode appends a call's arguments, from the number of keys on. now is an estimate
 // of Redis's time, in Unix milliseconds.
 func (l layout) encode(args []any, requests []*request, now int64) []any {
-	records := 0
-	for _, r := range requests {
-		records += r.records()
+	all := crowds(requests)
+	keys, size := 0, 12
+	for _, c := range all {
+		keys += requests[c[0]].weight()
+		size += requests[c[0]].likelySize()
 	}
 	in := input{
 		layout: l, now: now,
 		args:  append(args, 0),
-		names: make([]byte, 0, (len(l.prefix)+64)*records),
-		bytes: make([]byte, 0, 12+64*records),
+		names: make([]byte, 0, (len(l.prefix)+64)*keys),
+		bytes: make([]byte, 0, size),
 	}
 
 	var alone *apart
@@ -87,7 +89,7 @@ func (l layout) encode(args []any, requests []*request, now int64) []any {
 	}
 	in.uint(6, epoch)
 	in.uint(6, firstDeadline)
-	for _, c := range crowds(requests) {
+	for _, c := range all {
 		in.addRequest(requests, c)
 	}
 
@@ -96,6 +98,18 @@ func (l layout) encode(args []any, requests []*request, now int64) []any {
 	}
 	in.args[len(args)] = in.keys
 	return append(in.args, in.bytes)
+}
+
+// likelySize returns how many bytes of ARGV[1] the request takes, unless it has lists.
+func (r *request) likelySize() int {
+	const head, short, long = 13, 35, 107
+	size := head + long*r.records()
+	for i := range r.charges {
+		if r.charges[i].Key.Kind == store.Sliding && r.charges[i].Ban == nil {
+			size -= long - short
+		}
+	}
+	return size
 }
 
 // input is a call's arguments as they are being written.
