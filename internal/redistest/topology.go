@@ -101,7 +101,10 @@ func StartReplica(t TB, master *Server) *Server {
 // waits until they have.
 func FailOver(master, replica *Server) {
 	master.t.Helper()
-	master.Do("failover", "to", "127.0.0.1", replica.Port)
+	// A master learns a moment after its replica that the two are in step.
+	Await(master.t, func() error {
+		return master.Admin.Do(context.Background(), "failover", "to", "127.0.0.1", replica.Port).Err()
+	})
 	awaitText(replica, "role:master", "info", "replication")
 	awaitText(master, "master_link_status:up", "info", "replication")
 }

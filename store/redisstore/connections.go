@@ -81,14 +81,14 @@ func (c *connections) acquire() (depth int, stale bool) {
 	defer c.mu.Unlock()
 	depth = c.held
 	c.held++
-	// Under TLS even a first use may meet a connection that the application has left idle.
-	old := depth < c.opened || c.pool.tls
+	usedBefore := depth < c.opened
 	c.opened = max(c.opened, c.held)
-	trusted := staleBeneathPlain
+	idle := time.Since(c.answeredAt[depth])
 	if c.pool.tls || c.pool.hidden {
-		trusted = staleAfter
+		// Even a first use may meet a connection that the application has left idle.
+		return depth, depth > 0 && idle > staleAfter
 	}
-	return depth, depth > 0 && old && time.Since(c.answeredAt[depth]) > trusted
+	return depth, depth > 0 && usedBefore && idle > staleBeneathPlain
 }
 
 func (c *connections) release(depth int, answered bool) {
