@@ -171,9 +171,6 @@ type Quota struct {
 	// repeats. After a lock-out the count is empty. The steps start again once a Window has
 	// passed since the last one's end, and after a reset or ClearOn. It rules out CountDenied.
 	// Under Statuses a refusal starts one too, as when hang-ups have filled the count.
-	//
-	// A count that is filled in part by requests without a status, as after a hang-up, starts
-	// no lock-out and waits out its Window. So keep the Window as short as you can.
 	Lockout []time.Duration
 	// ClearOn lists statuses that empty the count, as a right password clears the
 	// wrong ones. It needs Statuses. An attacker could clear a shared count with an account
