@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -201,7 +202,8 @@ func setOnly(h http.Header, name, value string) {
 
 // readX reads the values of X-RateLimit-Remaining and X-RateLimit-Reset.
 func readX(remaining, reset string) (tightness, bool) {
-	room, err := strconv.ParseInt(remaining, 10, 64)
+	whole, _, _ := strings.Cut(remaining, ".") // some upstreams write 598.0
+	room, err := strconv.ParseInt(whole, 10, 64)
 	until, _ := strconv.ParseInt(reset, 10, 64) // a quota without one loses a tie
 	return tightness{room: room, reset: until}, err == nil && room >= 0
 }

@@ -190,13 +190,13 @@ func TestAGatewaySendsTheTighterHeadersOnce(t *testing.T) {
 			w.Header().Set("X-RateLimit-Limit", "5000")
 			w.Header().Set("X-RateLimit-Remaining", left)
 			w.Header().Set("RateLimit-Policy", `"up";q=5000;w=60`)
-			w.Header().Set("RateLimit", `"up";r=`+left)
+			w.Header().Set("RateLimit", `"up";r=`+strings.TrimSuffix(left, ".0"))
 		}
 	})
 	l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: hourly(99)}, ratelimit.Options{Headers: ratelimit.HeadersX | ratelimit.HeadersDraft10})
 	s := serveOver(t, false, l.Handler(proxy))
 	for _, extra := range [][]string{nil, {"Expect", "100-continue"}, {"Hints", "yes"}} {
-		for left, limit := range map[string]string{"": "99", "4000": "99", "soon": "99", "3": "5000"} {
+		for left, limit := range map[string]string{"": "99", "4000": "99", "soon": "99", "3": "5000", "3.0": "5000"} {
 			_, h, err := s.get(t.Context(), append(extra, "Left", left)...)
 			require.NoError(t, err)
 			assert.Equal(t, []string{limit}, h.Values("X-RateLimit-Limit"), "%v %s", extra, left)
