@@ -119,14 +119,32 @@ func compareUsage(a, b Usage) int {
 	)
 }
 
-// listCharges returns a charge for each stored count of one identity that the policy knows.
-func (l *Limiter) listCharges(ctx context.Context, c Call, id identity) (charges, error) {
+// listKeys returns an identity's stored counts, and those that hold only a ban from
+// before an edit of the policy.
+func (l *Limiter) listKeys(ctx context.Context, catalog rules.Catalog, id identity) (map[store.Key]bool, error) {
 	keys, err := l.guard.List(ctx, id.owner)
 	if err != nil {
 		return nil, peekError(ctx, err)
 	}
+	for _, key := range slices.Collect(maps.Keys(keys)) {
+		if r, _ := catalog.Find(key, keys); r != nil {
+			continue
+		}
+		for _, heir := range catalog.Heirs(key) {
+			keys[heir] = true
+		}
+	}
+	return keys, nil
+}
+
+// listCharges returns a charge for each stored count of one identity that the policy knows.
+func (l *Limiter) listCharges(ctx context.Context, c Call, id identity) (charges, error) {
 	set := l.rules.Load()
 	catalog := set.Catalog()
+	keys, err := l.listKeys(ctx, catalog, id)
+	if err != nil {
+		return nil, err
+	}
 	look := l.guard.Glance(ctx)
 	var list charges
 	for key := range keys {
@@ -190,10 +208,11 @@ func (l *Limiter) ResetAll(ctx context.Context, c Call) error {
 	if err != nil {
 		return err
 	}
+	catalog := l.rules.Load().Catalog()
 	for _, id := range named {
-		keys, err := l.guard.List(ctx, id.owner)
+		keys, err := l.listKeys(ctx, catalog, id)
 		if err != nil {
-			return peekError(ctx, err)
+			return err
 		}
 		if err := l.reset(ctx, slices.Collect(maps.Keys(keys))); err != nil {
 			return err

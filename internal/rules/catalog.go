@@ -15,12 +15,16 @@ type Catalog struct {
 	trials   map[store.Key]*Rule // that are
 	shared   map[store.Key]bool  // by several routes
 	defaults []*Rule
+	banning  []*Rule
 }
 
 // Catalog indexes the Set's rules by their counts.
 func (s *Set) Catalog() Catalog {
 	c := Catalog{rules: map[store.Key]*Rule{}, trials: map[store.Key]*Rule{}, shared: map[store.Key]bool{}, defaults: s.defaults}
 	for _, r := range s.rulesInForce() {
+		if r.Charge.Ban != nil {
+			c.banning = append(c.banning, r)
+		}
 		switch first := c.rules[r.id()]; {
 		case r.trialCount != "":
 			c.trials[r.id()] = r
@@ -67,6 +71,20 @@ func (c Catalog) Find(key store.Key, all map[store.Key]bool) (r *Rule, route str
 		}
 	}
 	return nil, ""
+}
+
+// Heirs returns the counts that take over the ban of a count whose window or kind has
+// been edited. The store may hold nothing else of them.
+func (c Catalog) Heirs(edited store.Key) (heirs []store.Key) {
+	for _, r := range c.banning {
+		name := r.id().Name
+		if name == edited.Name || r.perRoute && strings.HasPrefix(edited.Name, name) {
+			heir := r.key(edited.Name)
+			heir.Owner = edited.Owner
+			heirs = append(heirs, heir)
+		}
+	}
+	return heirs
 }
 
 // Count is a count that the policy names. Its Key has no owner.

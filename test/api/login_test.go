@@ -148,6 +148,13 @@ func TestABanOutlivesAnEditedWindowButNotItsSibling(t *testing.T) {
 		assert.Equal(t, []bool{true, false}, []bool{d.Quotas[0].Banned, d.Quotas[1].Banned})
 		require.NoError(t, l.SetPolicy(ratelimit.Policy{Default: quotas{banning(1, 2*time.Minute)}}))
 		assert.Equal(t, 59*time.Minute, allow(t, l, ann).RetryAfter)
+
+		listed, err := l.PeekAll(t.Context(), ann)
+		require.NoError(t, err)
+		require.Len(t, listed, 1)
+		assert.True(t, listed[0].Banned)
+		require.NoError(t, l.ResetAll(t.Context(), ann))
+		assert.True(t, allow(t, l, ann).Allowed)
 	})
 }
 
