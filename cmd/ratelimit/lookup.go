@@ -339,7 +339,7 @@ func (l *lookup) assign(counts []*count, usages []ratelimit.Usage) {
 			if r == nil || c.usage != nil || u.DryRun != (r.DryRun || l.set.Policy.DryRun) {
 				return false
 			}
-			sameQuota := u.Name == r.Name && u.Label == r.Label && u.By == r.By
+			sameQuota := u.Name == r.Name && u.Label == r.Label && u.By == r.By && u.Soft == r.Soft
 			sameKind := u.Window == r.Window && u.Period == r.Period && u.InFlight == r.InFlight && u.Bucket == (r.Burst > 0)
 			return u.Route == c.route && sameQuota && sameKind
 		})

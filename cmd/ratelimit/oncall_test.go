@@ -87,6 +87,7 @@ routes:
     - {rate: 10/month, by: org, label: monthly, soft: true, alerts: 100, plans: {pro: 900}}
   credits: {limit: 50, period: lifetime, by: org, label: credits}
   plain: {limit: 5, period: week}
+  capped: [{rate: 2/month, soft: true}, 5/month]
   a: {rate: 5/month, label: twice}
   b: {rate: 5/month, label: twice}
   login: {rate: 1/day, lockout: [1m, 1h]}
@@ -268,4 +269,10 @@ func TestResetCuresACorruptCount(t *testing.T) {
 	s.run(0, "reset -key org=acme -quota credits -to 9")
 	assert.EqualValues(t, 10, s.call("credits", "ann", 1).Quotas[0].Used)
 	assert.EqualValues(t, 1, s.call("bucket", "ann", 1).Quotas[0].Used)
+}
+
+func TestStatusTellsASoftQuotaFromItsCap(t *testing.T) {
+	s := startSeller(t)
+	s.call("capped", "ann", 3)
+	assert.Regexp(t, `(?s)month 3 5 .*\(soft\) 3 2 `, s.run(0, "status -user ann"))
 }
