@@ -2,7 +2,6 @@ package guard
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,12 +28,10 @@ const (
 	// writeTimeout is the least time that a write has which no request waits for.
 	writeTimeout = time.Second
 	logEvery     = 10 * time.Second
-	shutdownPoll = 5 * time.Millisecond
 )
 
 // writer writes the backlogs in rounds. It runs on a timer, and only while there are any.
 type writer struct {
-	sending   atomic.Int64 // calls of send in progress
 	shutdowns atomic.Int32 // calls of Shutdown in progress
 
 	mu      sync.Mutex
@@ -210,33 +207,4 @@ func (g *Guard) logDropped() bool {
 		g.config.Logger().Warn("ratelimit: the backlog was full, so this many units will not be written", "dropped", overflowed)
 	}
 	return unanswered+overflowed > 0
-}
-
-// Shutdown stops the work that is running, writes the backlogs as fast as the store takes
-// them, and leaves the fleet. If ctx ends first, it may be called again.
-func (g *Guard) Shutdown(ctx context.Context) error {
-	g.writer.shutdowns.Add(1)
-	defer g.writer.shutdowns.Add(-1)
-	defer g.logDropped()
-	g.breaker.probeNow()
-	g.writeWithin(0)
-	g.leases.stopAll()
-
-	poll := time.NewTicker(shutdownPoll)
-	defer poll.Stop()
-	for {
-		// Read in the order in which work moves, so that none is missed on its way.
-		waiting := g.leases.stopping.Load() + g.writer.sending.Load() + g.memory.unwritten.Load()
-		if waiting == 0 {
-			break
-		}
-		select {
-		case <-poll.C:
-		case <-ctx.Done():
-			unwritten := max(1, g.leases.stopping.Load()+g.memory.unwritten.Load())
-			return fmt.Errorf("%d charges and corrections were not written: %w", unwritten, ctx.Err())
-		}
-	}
-	_ = g.leave(ctx) // the entry also ends by itself
-	return nil
 }

@@ -138,7 +138,7 @@ func (e *entry) change(op store.Op, t *terms, now time.Duration) store.Change {
 }
 
 // applied notes that the store has made a change, and returns the units that the count has gained.
-func (e *entry) applied(ch *store.Change, a *store.Answer, now time.Duration) (delta int64) {
+func (e *entry) applied(ch *store.Change, a *store.Answer) (delta int64) {
 	had := e.have
 	switch {
 	case ch.Op == store.Release:
@@ -151,7 +151,7 @@ func (e *entry) applied(ch *store.Change, a *store.Answer, now time.Duration) (d
 	case ch.Op == store.Add:
 		e.have, e.receipt = ch.Units, a.Receipt
 		e.set(heldInProgress, ch.InProgress)
-	case a.Gone && e.is(heldInProgress) && now < e.progressEnd:
+	case a.Gone && ch.Receipt.Until != 0:
 		// Only final use is put back after a loss, so these units have to be added again.
 		e.have, e.receipt = 0, store.Receipt{}
 		e.set(heldInProgress, false)
@@ -173,9 +173,8 @@ func (e *entry) applied(ch *store.Change, a *store.Answer, now time.Duration) (d
 // order is a change to a count as a whole: a Clear, a Lock or a Restore.
 type order struct {
 	op store.Op
-	at time.Duration
-	// length is that of a Lock.
-	length time.Duration
+	// at is when it was ordered, and end when its ban or its units stop counting.
+	at, end time.Duration
 	// units, epoch and periodEnd are those of a Restore.
 	units     int64
 	epoch     uint64
@@ -184,8 +183,11 @@ type order struct {
 }
 
 func (o *order) change(t *terms, now time.Duration) store.Change {
-	ch := store.Change{Op: o.op, Quota: t.Quota, Units: min(o.units, store.MaxUnits), Epoch: o.epoch, Lease: o.length}
-	ch.Age = max(0, now-o.at).Truncate(time.Millisecond)
+	ch := store.Change{Op: o.op, Quota: t.Quota, Units: min(o.units, store.MaxUnits), Epoch: o.epoch}
+	if o.op == store.Lock {
+		ch.Age = max(0, now-o.at).Truncate(time.Millisecond)
+		ch.Lease = o.end - o.at
+	}
 	if o.periodEnd != 0 {
 		ch.End = time.UnixMilli(o.periodEnd)
 	}
@@ -227,7 +229,7 @@ func (b *backlog) join(e *entry, coarse bool) *entry {
 	if !e.unsent() || e.is(inProgress) || e.charges > 1 || b.Key.Kind == store.InFlight {
 		return e
 	}
-	for _, other := range slices.Backward(b.entries[max(0, len(b.entries)-samples):]) {
+	for _, other := range slices.Backward(b.entries) {
 		if other == e || !other.unsent() || other.is(inProgress) || other.want+e.want > store.MaxUnits || !b.endTogether(e, other, coarse) {
 			continue
 		}
@@ -295,8 +297,11 @@ func (b *backlog) owed(now time.Duration) (units int64) {
 	return units
 }
 
-// end returns when the last entry stops counting.
+// end returns when the last entry or order stops counting.
 func (b *backlog) end() (last time.Duration) {
+	for _, o := range b.orders {
+		last = max(last, o.end)
+	}
 	for _, e := range b.entries {
 		last = max(last, e.end)
 	}
@@ -321,9 +326,6 @@ func (b *backlog) size() (bytes, unwritten int32) {
 		return 0, 0
 	}
 	bytes = int32(countBytes + entryBytes*len(b.entries) + orderBytes*len(b.orders))
-	if b.alert != nil {
-		bytes += alertBytes
-	}
 	unwritten = int32(len(b.orders))
 	for _, e := range b.entries {
 		if e.have == 0 {

@@ -266,8 +266,11 @@ func (g *Guard) enterCost(c *Charge, t *terms, now time.Duration) {
 	a, e := c.after, c.after.entry
 	from, to := c.costAfter(a.entered), c.costAfter(a.wanted)
 	e.want = max(0, e.want+min(to, c.Cost)-min(from, c.Cost))
-	if a.wanted.finished {
+	if a.wanted.finished && e.is(inProgress) {
 		e.set(inProgress, false)
+		if now >= e.progressEnd {
+			e.receipt.Until = 0 // the store has taken it as final already
+		}
 	}
 	if above := max(to, c.Cost) - max(from, c.Cost); above != 0 {
 		if a.surcharge == nil {

@@ -44,6 +44,7 @@ func (g *Guard) Decide(ctx context.Context, look Look, charges []*Charge) (allow
 		return false, nil
 	}
 
+	defer g.calls.begin().Add(-1)
 	ctx = g.detach(ctx)
 	if look.Took > 0 {
 		var cancel context.CancelFunc
@@ -365,6 +366,10 @@ func (d *decision) answered(mode store.Mode, charges []*Charge, answers []store.
 		t := c.terms()
 		s := g.memory.shard(c.id)
 		s.mu.Lock()
+		if d.peeks && !r.Gone && c.Anchored && !s.hasSeenEnd(c.id, r.End) {
+			s.mu.Unlock()
+			continue // the store has only said where the anchor would move the end
+		}
 		if last := g.saw(&t, &r); last != nil && r.Exceeded && !gone {
 			last.refused(&c.Charge, &r)
 			s.noteRefusal(last.trustUntil)
@@ -409,7 +414,7 @@ func (d *decision) unanswered(ctx context.Context, mode store.Mode, charges []*C
 
 // failed tells the breaker of a call's error, and returns the error to report.
 func (g *Guard) failed(ctx context.Context, owner store.Owner, began uint64, err error) error {
-	if errors.Is(err, store.ErrCorrupt) || errors.Is(err, store.ErrSplit) {
+	if errors.Is(err, store.ErrCorrupt) || errors.Is(err, store.ErrSplit) || errors.Is(ctx.Err(), context.Canceled) {
 		return err
 	}
 	err = g.describe(err)
@@ -425,7 +430,7 @@ func (g *Guard) saw(t *terms, r *reply) *seen {
 	last, isNew := s.needSeen(t.id, r.heard)
 	if units := last.final(r.heard); units > 0 && r.Epoch != last.epoch {
 		b := g.memory.needBacklog(t, r.heard)
-		b.order(&order{op: store.Restore, at: r.heard, units: units, epoch: last.epoch, periodEnd: last.periodEnd})
+		b.order(&order{op: store.Restore, at: r.heard, end: last.ends, units: units, epoch: last.epoch, periodEnd: last.periodEnd})
 		g.filed(b, r.heard)
 	}
 	if units := last.missing(t, r); units > 0 && r.ask > s.lost {

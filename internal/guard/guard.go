@@ -48,6 +48,9 @@ type Guard struct {
 	writer  writer
 	leases  leases
 	looks   looks
+	calls   calls
+	// finishing counts the goroutines that end work or fire alerts, which Shutdown waits for.
+	finishing atomic.Int64
 
 	deadline atomic.Pointer[deadline] // the latest
 	// everLost spares decisions a look for lost calls until there has been one.

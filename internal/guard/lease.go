@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/store"
@@ -36,8 +35,6 @@ type held struct {
 type leases struct {
 	mu      sync.Mutex
 	running map[*Lease]struct{}
-	// stopping counts those that a Shutdown is ending.
-	stopping atomic.Int64
 }
 
 // Hold renews the slots and the progress of an admission until [Lease.End]. If Shutdown
@@ -69,13 +66,35 @@ func (g *Guard) Hold(charges []*Charge, stop func()) (*Lease, error) {
 		l.timer = time.AfterFunc(l.every-age, l.renew)
 		l.mu.Unlock()
 	}
-	g.leases.mu.Lock()
-	defer g.leases.mu.Unlock()
-	if g.leases.running == nil {
-		g.leases.running = map[*Lease]struct{}{}
-	}
-	g.leases.running[l] = struct{}{}
+	g.leases.add(l)
 	return l, nil
+}
+
+// Track is for an admission whose work may never be run. It renews nothing, but until its
+// slots' leases are over, Shutdown calls stop. It returns nil if there are no slots.
+func (g *Guard) Track(charges []*Charge, stop func()) *Lease {
+	var longest time.Duration
+	for _, c := range charges {
+		longest = max(longest, c.Lease)
+	}
+	if longest == 0 {
+		return nil
+	}
+	l := &Lease{guard: g, stop: stop}
+	g.leases.add(l)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.timer = time.AfterFunc(longest, l.End)
+	return l
+}
+
+func (all *leases) add(l *Lease) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.running == nil {
+		all.running = map[*Lease]struct{}{}
+	}
+	all.running[l] = struct{}{}
 }
 
 func (g *Guard) hold(c *Charge) held {
@@ -143,14 +162,15 @@ func (g *Guard) appendRenewal(writes []write, h *held) []write {
 	return e.appendWrite(writes, s, write{terms: t}, now)
 }
 
-// stopAll starts to end all work that is running.
-func (all *leases) stopAll() {
+// stopWork starts to end all work that is running.
+func (g *Guard) stopWork() {
+	all := &g.leases
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for l := range all.running {
-		all.stopping.Add(1)
+		g.finishing.Add(1)
 		go func() {
-			defer all.stopping.Add(-1)
+			defer g.finishing.Add(-1)
 			l.stop()
 		}()
 	}

@@ -66,7 +66,14 @@ func (v *view) refillEntries(now time.Duration) {
 	tokens := v.refill(now-b.refilled, v.parts)
 	b.takeOldest(tokens)
 	b.refilled += v.refillTime(tokens, v.parts)
-	if !slices.ContainsFunc(b.entries, func(e *entry) bool { return e.unsent() && e.want > 0 }) {
+	var debt int64
+	for _, e := range b.entries {
+		if e.unsent() {
+			debt += e.want
+			e.end = max(e.end, after(b.refilled, v.refillTime(debt, v.parts)))
+		}
+	}
+	if debt == 0 {
 		b.refilled = max(b.refilled, now)
 	}
 }
@@ -76,7 +83,7 @@ func (v *view) at(t time.Duration) (u use) {
 	u.stored = v.last.usedAt(v.terms, t)
 	u.storedInProgress = v.last.inProgressAt(t)
 	for _, o := range v.backlog.orders {
-		if o.op == store.Restore && t < v.last.ends {
+		if o.op == store.Restore && t < o.end {
 			u.stored += o.units
 		}
 	}
@@ -168,10 +175,14 @@ func (v *view) judge(c *Charge, now time.Duration) verdict {
 	if c.Source == Unchecked || v.fitsShare(&c.Charge, u) {
 		return verdict{}
 	}
+	least := u.final()
+	if !v.last.sure(v.terms, now) && !v.last.stillRefuses(&c.Charge, now) {
+		least.stored = 0
+	}
 	return verdict{
 		exceeded: true,
 		crowded:  v.fitsShare(&c.Charge, u.final()),
-		brief:    v.Key.Kind == store.InFlight || fits(&c.Charge, u.final().total()),
+		brief:    v.Key.Kind == store.InFlight || fits(&c.Charge, least.total()),
 	}
 }
 
@@ -268,14 +279,14 @@ func (g *Guard) admit(c *Charge, t *terms, units int64, now time.Duration) {
 	g.filed(b, now)
 }
 
-// share joins an entry with another if it can. When memory is short, charges count as
-// final at once, and somewhat longer than they should.
+// share joins an entry with another if it can. As memory grows short, sliding charges first
+// count somewhat longer than they should. Then charges count as final at once, unless that could start a ban.
 func (g *Guard) share(b *backlog, e *entry) *entry {
-	pressed := g.memory.pressed()
-	if pressed && e.unsent() {
+	bytes := g.memory.bytes.Load()
+	if bytes > backlogBytes/2 && e.unsent() && b.Ban == nil {
 		e.set(inProgress, false)
 	}
-	return b.join(e, pressed)
+	return b.join(e, bytes > backlogBytes/16)
 }
 
 // refuse records what follows from a charge that was not admitted.
@@ -309,7 +320,10 @@ func (g *Guard) countDenied(c *Charge, t *terms, now time.Duration) {
 // banIfConfirmed starts a ban if the confirmed use leaves no room for another request.
 func (g *Guard) banIfConfirmed(c *Charge, t *terms, now time.Duration) {
 	v := g.view(t, now)
-	confirmed := max(0, v.last.usedAt(t, now)-v.last.inProgress)
+	var confirmed int64
+	if v.last.sure(t, now) {
+		confirmed = max(0, v.last.usedAt(t, now)-v.last.inProgress)
+	}
 	for _, e := range v.backlog.entries {
 		if now < e.end && !e.is(closed) {
 			confirmed += min(e.confirmed, e.want)
@@ -343,7 +357,7 @@ func (g *Guard) ban(t *terms, now time.Duration) {
 	last.ends = max(last.ends, b.end())
 	last.keep(t)
 	last.forgetAt = max(last.forgetAt, last.ends)
-	b.order(&order{op: store.Lock, at: now, length: length})
+	b.order(&order{op: store.Lock, at: now, end: now + length})
 	g.filed(b, now)
 }
 
@@ -356,6 +370,6 @@ func (g *Guard) clear(t *terms, now time.Duration) {
 	b := g.memory.needBacklog(t, now)
 	b.void()
 	b.orders = slices.DeleteFunc(b.orders, func(o *order) bool { return o.op != store.Lock && !o.out })
-	b.order(&order{op: store.Clear, at: now})
+	b.order(&order{op: store.Clear, at: now, end: now + t.Key.Window})
 	g.filed(b, now)
 }

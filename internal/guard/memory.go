@@ -39,6 +39,7 @@ type memory struct {
 	shards [shards]shard
 
 	bytes     atomic.Int64 // in all backlogs
+	alerts    atomic.Int64 // backlogs that have any; bytes leaves them out
 	unwritten atomic.Int64 // charges and corrections in them
 	// Units that the store may have wrong for good, since that was last logged.
 	unanswered, overflowed atomic.Int64
@@ -50,6 +51,8 @@ type shard struct {
 	seen map[countID]*seen
 	// The backlogs of calendar counts are apart, so that others cannot crowd out what is billed.
 	billed, passing map[countID]*backlog
+	// crowded says that there is no room for alerts, until billed is empty.
+	crowded bool
 
 	// refusalsEnd is when the last refusal is no longer repeated. It is read without the lock.
 	refusalsEnd atomic.Int64
@@ -86,9 +89,6 @@ func (m *memory) lock(charges []*Charge) (unlock func()) {
 	}
 }
 
-// pressed reports whether backlogs have to give up detail, to leave room for more counts.
-func (m *memory) pressed() bool { return m.bytes.Load() > backlogBytes/16 }
-
 // nextAsk numbers a question to the store.
 func (s *shard) nextAsk() uint64 {
 	s.asks++
@@ -111,6 +111,10 @@ func (s *shard) lastSeen(id countID, now time.Duration) *seen {
 		return nil
 	}
 	return known
+}
+
+func (s *shard) hasSeenEnd(id countID, periodEnd int64) bool {
+	return s.seen[id] != nil && s.seen[id].periodEnd == periodEnd
 }
 
 // needSeen is lastSeen, but starts a record if there is none. The record that would be
@@ -175,18 +179,35 @@ func (m *memory) needBacklog(t *terms, now time.Duration) *backlog {
 		b = &backlog{refilled: now}
 		(*backlogs)[t.id] = b
 	}
+	m.dropAlerts(b)
 	b.terms = *t
-	if m.pressed() {
-		// The alerts then fire on the count's next charge.
-		b.Alerts, b.alert = nil, nil
+	if b.alert != nil {
+		m.alerts.Add(1)
+	}
+	if s.crowded {
+		m.dropAlerts(b)
 	}
 	return b
 }
 
+// dropAlerts frees what a backlog keeps for its alerts. They then fire on the count's next charge.
+func (m *memory) dropAlerts(b *backlog) {
+	if b.alert != nil {
+		m.alerts.Add(-1)
+	}
+	b.Alerts, b.alert = nil, nil
+}
+
 // makeRoom drops the backlogs that end soonest, while all together are past their bound.
-// It spares the one that has just grown.
+// Alerts go before any units do, and the backlog that has just grown is spared.
 func (m *memory) makeRoom(grown *backlog, now time.Duration) {
 	s := m.shard(grown.id)
+	if !s.crowded && m.bytes.Load()+m.alerts.Load()*alertBytes > backlogBytes {
+		s.crowded = true
+		for _, b := range s.billed {
+			m.dropAlerts(b)
+		}
+	}
 	for m.bytes.Load() > backlogBytes {
 		from := s.passing
 		if len(from) <= len(s.billed)/256 { // a few stay, so that a flood is still limited
@@ -222,11 +243,14 @@ func (m *memory) tidy(b *backlog, now time.Duration) {
 	if bytes > 0 {
 		return
 	}
-	backlogs := m.shard(b.id).backlogsOf(b.Key.Kind)
+	m.dropAlerts(b)
+	s := m.shard(b.id)
+	backlogs := s.backlogsOf(b.Key.Kind)
 	if (*backlogs)[b.id] == b {
 		delete(*backlogs, b.id)
 	}
 	if len(*backlogs) == 0 {
 		*backlogs = nil // a map keeps its memory
 	}
+	s.crowded = s.crowded && len(s.billed) > 0
 }

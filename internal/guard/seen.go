@@ -45,6 +45,8 @@ type seen struct {
 
 	// ask is the number of its question, less the high bits.
 	ask uint32
+	// lowered is likewise that of the last change by which this instance took units off.
+	lowered uint32
 	// checkable says that all that is assumed is final, so that the count's total will show whether it arrived.
 	checkable bool
 	lockouts  uint8 // the steps that have been taken
@@ -77,9 +79,15 @@ func (s *seen) record(t *terms, r *reply, isNew bool, asks uint64) (accepted boo
 	}
 	s.recordBan(t, r, together)
 
-	// Of two answers that were out together, either may be the later one. Final use seldom falls.
+	// Of two answers that were out together, either may be the later one. Final use seldom falls,
+	// unless this instance has lowered it.
 	mayHaveExpired := s.grows > 0 && r.heard >= s.grows
-	if together && !s.checkable && r.Used-r.InProgress < s.used-s.inProgress && r.Epoch == s.epoch && !mayHaveExpired {
+	fell := r.Used-r.InProgress < s.used-s.inProgress && !mayHaveExpired && !s.checkable
+	beforeRefund := s.lowered != 0 && int32(s.lowered-uint32(r.ask)) > 0
+	if r.delta < 0 && !beforeRefund {
+		s.lowered = uint32(r.ask)
+	}
+	if together && r.Epoch == s.epoch && (fell || beforeRefund) {
 		if r.delta < 0 {
 			s.used = max(r.Used, s.used+r.delta)
 			s.inProgress = min(s.used, max(r.InProgress, s.inProgress+r.delta))
@@ -173,9 +181,10 @@ func (k *streak) extend(total, delta int64, together bool) {
 func (s *seen) sticky() bool { return s.charges >= stickyAfter && s.others <= 0 && s.used <= s.own }
 
 // assume notes units that may or may not have reached the store, as if they had.
-func (s *seen) assume(t *terms, e *entry, delta int64, now time.Duration) {
+func (s *seen) assume(w *write, delta int64, now time.Duration) {
+	t, e := w.terms, w.entry
 	final := delta > 0 && !e.is(inProgress) && s.inProgress == 0 && t.Key.Kind != store.Bucket
-	s.checkable = final && (s.checkable || s.assumed == 0)
+	s.checkable = final && s.asks < w.ask && (s.checkable || s.assumed == 0)
 	used := max(0, s.usedAt(t, now)+delta)
 	if now >= s.ends || !t.Key.Kind.Calendar() && delta > 0 {
 		s.ends = max(e.end, s.ends)
@@ -229,6 +238,17 @@ func (s *seen) usedAt(t *terms, at time.Duration) int64 {
 	return max(0, used)
 }
 
+// sure reports whether usedAt is the store's use, and not just a bound on it. Of a log, only
+// the end of its oldest charge is known.
+func (s *seen) sure(t *terms, at time.Duration) bool {
+	return t.Key.Kind != store.Sliding || s.grows == 0 || at < s.grows
+}
+
+// stillRefuses reports whether a refusal by the store holds for the charge.
+func (s *seen) stillRefuses(c *store.Charge, now time.Duration) bool {
+	return s.fitsAt > now && s.fitsAt != forever && c.Cost >= s.cost && c.Capacity() <= s.capacity
+}
+
 // inProgressAt returns how much of the seen use may still be in progress.
 func (s *seen) inProgressAt(at time.Duration) int64 {
 	if at >= s.heard+store.ProgressLease {
@@ -242,7 +262,7 @@ func (s *seen) final(now time.Duration) int64 {
 	if s.epoch == 0 || now >= s.ends {
 		return 0
 	}
-	return s.used - s.inProgress
+	return max(0, s.used-s.inProgress-s.assumed)
 }
 
 // refused notes that the charge of the answer just recorded did not fit.

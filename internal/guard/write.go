@@ -47,8 +47,7 @@ func (g *Guard) send(ctx context.Context, writes []write) error {
 	if len(writes) == 0 {
 		return nil
 	}
-	g.writer.sending.Add(1)
-	defer g.writer.sending.Add(-1)
+	defer g.calls.begin().Add(-1)
 	all := make([]*write, len(writes))
 	for i := range writes {
 		all[i] = &writes[i]
@@ -165,9 +164,9 @@ func (g *Guard) land(writes []*write, asked time.Duration, answers []store.Answe
 		}
 		if w.claimed && r.Alerts != 0 {
 			// Decisions wait for this write, and the application's alert may make one itself.
-			g.writer.sending.Add(1)
+			g.finishing.Add(1)
 			go func(a store.Answer) {
-				defer g.writer.sending.Add(-1)
+				defer g.finishing.Add(-1)
 				w.terms.fire(&a)
 			}(r.Answer)
 		} else {
@@ -221,13 +220,13 @@ func (g *Guard) landOne(w *write, r *reply, err error) bool {
 func (g *Guard) made(w *write, r *reply) {
 	t, e := w.terms, w.entry
 	s := g.memory.shard(t.id)
-	wasFinal := e != nil && !e.is(heldInProgress)
+	wasFinal := w.Receipt.Until == 0
 	switch {
 	case e == nil:
 	case w.taken && r.Receipt == store.Receipt{}:
 		e.set(closed, e.is(closed) || w.countsDenied && !r.Gone)
 	default:
-		r.delta = e.applied(&w.Change, &r.Answer, r.heard)
+		r.delta = e.applied(&w.Change, &r.Answer)
 	}
 	g.saw(t, r)
 	s.changed = s.asks
@@ -248,10 +247,11 @@ func (g *Guard) lost(w *write, now time.Duration) (again bool) {
 	t, e := w.terms, w.entry
 	switch {
 	case e == nil:
-		return w.Op == store.Restore
+		// A second Lock does nothing while the first runs. Afterwards it would take another step.
+		return w.Op != store.Lock || now < w.order.end
 	case t.Key.Kind == store.InFlight:
 		if w.Op == store.Release {
-			g.assume(w, e.applied(&w.Change, &store.Answer{}, now), now)
+			g.assume(w, e.applied(&w.Change, &store.Answer{}), now)
 		}
 		e.set(mayHold, true)
 		return true
@@ -262,7 +262,7 @@ func (g *Guard) lost(w *write, now time.Duration) (again bool) {
 
 	var delta int64
 	if w.Op == store.Settle {
-		delta = e.applied(&w.Change, &store.Answer{}, now)
+		delta = e.applied(&w.Change, &store.Answer{})
 	} else if w.Units > 0 {
 		if !e.is(closed) {
 			delta = e.want
@@ -284,8 +284,8 @@ func (g *Guard) assume(w *write, delta int64, now time.Duration) {
 	s.lost = s.asks
 	g.everLost.Store(true)
 	last, _ := s.needSeen(w.terms.id, now)
-	if delta > 0 || delta < 0 && !last.askedAfter(w.entry) {
-		last.assume(w.terms, w.entry, delta, now)
+	if delta != 0 && !last.askedAfter(w.entry) {
+		last.assume(w, delta, now)
 	}
 }
 
@@ -335,7 +335,7 @@ func (g *Guard) catchUp(ctx context.Context, id countID, key *store.Key) error {
 			return nil
 		default:
 			err := g.send(ctx, writes)
-			g.unclaim(b)
+			g.unclaim(id, b)
 			if err != nil {
 				return err
 			}
@@ -366,7 +366,7 @@ func (g *Guard) claim(id countID, kind store.Kind) (b *backlog, writes []write, 
 		}
 	}
 	for _, e := range b.entries {
-		if len(writes) == store.MaxCharges {
+		if len(writes) == store.MaxChanges {
 			break
 		}
 		writes = e.appendWrite(writes, s, write{terms: t, claimed: true}, now)
@@ -378,8 +378,8 @@ func (g *Guard) claim(id countID, kind store.Kind) (b *backlog, writes []write, 
 	return b, writes, nil
 }
 
-func (g *Guard) unclaim(b *backlog) {
-	s := g.memory.shard(b.id)
+func (g *Guard) unclaim(id countID, b *backlog) {
+	s := g.memory.shard(id)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	close(b.writing)
