@@ -329,7 +329,7 @@ func (l *Limiter) Health() Health {
 }
 
 // Shutdown is for the last moment before a process exits. It settles work that is
-// still running at the costs last set, gives its slots back, and writes what is waiting,
+// still running at the costs last set, gives all slots back, and writes what is waiting,
 // as fast as the store takes it. When such work ends later, nothing more is done for it.
 //
 // If ctx ends first, the error says how much was not written, and Shutdown may be called again.

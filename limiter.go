@@ -139,6 +139,8 @@ type outcome struct {
 	// private says that the application never gets the Decision, which then needs
 	// neither its list of quotas nor a receipt.
 	private bool
+	// served says that the middleware runs the work, and so ends it.
+	served bool
 }
 
 // decided reports whether the outcome needs no answer from the store.
@@ -147,7 +149,7 @@ func (o *outcome) decided() bool { return o.err != nil || o.Blocked }
 // prepare starts an outcome afresh. It finds the rules of the caller's route, and
 // works out their charges unless an override blocks the caller.
 func (l *Limiter) prepare(ctx context.Context, c *caller, o *outcome) {
-	*o = outcome{private: o.private}
+	*o = outcome{private: o.private, served: o.served}
 	m, err := l.match(c)
 	if err != nil {
 		o.err = err
@@ -285,6 +287,9 @@ func (l *Limiter) take(ctx context.Context, o *outcome) {
 	o.receipt = &receipt{limiter: l, meters: o.meters}
 	if charged {
 		o.receipt.charges = o.charges
+	}
+	if charged && !o.served {
+		o.receipt.track()
 	}
 }
 

@@ -41,7 +41,7 @@ func (l *Limiter) Handler(next http.Handler) http.Handler {
 			return
 		}
 		c := l.newCaller(Call{}, r)
-		o := outcome{private: l.hidesDecisions()}
+		o := outcome{private: l.hidesDecisions(), served: true}
 		if limited := l.prepareRequest(&c, &o); !limited {
 			next.ServeHTTP(w, r)
 			return
@@ -68,7 +68,7 @@ func (l *Limiter) Limit(name string, quotas ...Quota) func(http.Handler) http.Ha
 				return
 			}
 			c := l.newCaller(Call{Route: name}, r)
-			o := outcome{private: l.hidesDecisions()}
+			o := outcome{private: l.hidesDecisions(), served: true}
 			l.prepare(r.Context(), &c, &o)
 			l.decideAndServe(w, &c, &o, next, nil)
 		})

@@ -207,7 +207,7 @@ func (rc *receipt) send(ctx context.Context, k correction) ([]Settlement, error)
 	rc.mu.Lock()
 	defer rc.mu.Unlock()
 	if k.spends {
-		rc.spent = true
+		rc.spend()
 	}
 	concerned := make([]*guard.Charge, 0, 4)
 	for i := range rc.charges {
@@ -250,6 +250,26 @@ func (list charges) usageOf(meter string) (quotas []Usage) {
 	return quotas
 }
 
+// track lets Shutdown give back the slots of an admission that the application has not run or released.
+func (rc *receipt) track() {
+	if !rc.charges.unfinished() {
+		return
+	}
+	rc.mu.Lock()
+	defer rc.mu.Unlock()
+	rc.lease = rc.limiter.guard.Track(rc.charges.forGuard(), func() {
+		_ = rc.release(context.Background()) // Shutdown reports what is not written
+	})
+}
+
+// spend notes that the admission has been run, released or refunded. rc.mu is held.
+func (rc *receipt) spend() {
+	if !rc.spent {
+		rc.lease.End() // that of track
+	}
+	rc.spent = true
+}
+
 var errSpent = errors.New("ratelimit: the decision was already run, released or refunded")
 
 // begin claims the receipt for one run of its work. Until end, its slots and its
@@ -260,7 +280,7 @@ func (rc *receipt) begin(stop func()) (err error) {
 	if rc.spent {
 		return errSpent
 	}
-	rc.spent = true
+	rc.spend()
 	if !rc.unfinished() {
 		return nil
 	}

@@ -46,6 +46,11 @@ type servers struct {
 	single      atomic.Bool  // all servers have one name
 	splitting   atomic.Bool  // each count needs a call of its own
 
+	// The next Take is made, and its reply passes through this.
+	nextReply atomic.Pointer[func(context.Context) error]
+	readOnly  atomic.Bool // changes are refused
+	adjusts   atomic.Int64
+
 	mu      sync.Mutex
 	charged []byte // the servers that have decided, in order
 }
@@ -58,6 +63,14 @@ func newServers() *servers {
 
 func (s *servers) loseData()               { s.counts.Store(memstore.New(nil)) }
 func (s *servers) fail(name byte, f fault) { s.faults[name].Store(int32(f)) }
+
+// delayNextReply makes the next Take's reply come after a time, though within its deadline.
+func (s *servers) delayNextReply(d time.Duration) {
+	s.nextReply.Store(new(func(context.Context) error {
+		time.Sleep(d)
+		return nil
+	}))
+}
 
 func (s *servers) Place(owner store.Owner) store.Place {
 	if s.single.Load() {
@@ -102,11 +115,19 @@ func (s *servers) Take(ctx context.Context, mode store.Mode, charges []store.Cha
 			s.charged = append(s.charged, charges[0].Key.Owner[0])
 			s.mu.Unlock()
 		}
-		return s.counts.Load().Take(ctx, mode, charges)
+		answers, err := s.counts.Load().Take(ctx, mode, charges)
+		if pass := s.nextReply.Swap(nil); pass != nil {
+			err = (*pass)(ctx)
+		}
+		return answers, err
 	})
 }
 
 func (s *servers) Adjust(ctx context.Context, changes []store.Change) ([]store.Answer, error) {
+	s.adjusts.Add(1)
+	if s.readOnly.Load() {
+		s.fail(changes[0].Key.Owner[0], refusing)
+	}
 	return s.call(ctx, changes[0].Key, func() ([]store.Answer, error) { return s.counts.Load().Adjust(ctx, changes) })
 }
 
@@ -186,6 +207,11 @@ func monthly(server byte, limit int64) quota {
 func slots(server byte, limit int64) quota {
 	q := monthly(server, limit)
 	q.Key.Kind, q.Lease = store.InFlight, 30*time.Second
+	return q
+}
+
+func (q quota) costing(units int64) quota {
+	q.Cost = units
 	return q
 }
 

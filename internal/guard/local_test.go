@@ -288,3 +288,48 @@ func TestSlotsAreSharedInAnOutage(t *testing.T) {
 		assert.EqualValues(in, 3, in.stored(q).Used)
 	})
 }
+
+func TestABoundOnALogsUseRefusesOnlyBrieflyAndBansNobody(t *testing.T) {
+	run(t, func(in instance) {
+		q := hourly('a', 100)
+		q.Ban = &store.Ban{Steps: []time.Duration{time.Hour}}
+		in.admitted(q, 99)
+		time.Sleep(59 * time.Minute)
+		in.admit(q)
+		time.Sleep(2 * time.Minute)
+		in.servers.fail('a', refusing)
+		in.admit(q)
+		assert.Equal(in, 5*time.Second, in.refusal(q).Answer.Wait)
+		in.recover('a')
+		assert.EqualValues(in, 3, in.admit(q).Answer.Used)
+	})
+}
+
+func TestAMonthThatWaitsToBeRestoredGivesNoFreshAllowance(t *testing.T) {
+	for turns := 10; turns < 12; turns++ { // the streak starts again on every second
+		run(t, func(in instance) {
+			q, other := monthly('a', 1000), in.another(0)
+			other.admit(q.costing(970))
+			spread([]instance{other, in}, q, 2*turns)
+			in.servers.loseData()
+			in.servers.readOnly.Store(true)
+			passed := in.admitted(q, 1)
+			time.Sleep(2 * time.Second)
+			assert.Equal(in, 30-2*turns, passed+in.admitted(q, 100))
+			in.servers.readOnly.Store(false)
+		})
+	}
+}
+
+func TestAnOutageForgivesNoBucketsDebt(t *testing.T) {
+	run(t, func(in instance) {
+		q := bucket('a', 1000, 100).metered(100)
+		c := in.admit(q)
+		in.servers.fail('a', refusing)
+		c.Settle(20_000)
+		require.Error(in, in.correct(c))
+		time.Sleep(15 * time.Second)
+		in.recover('a')
+		assert.InDelta(in, 18_400, in.stored(q).Used, 2)
+	})
+}

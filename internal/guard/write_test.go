@@ -3,6 +3,7 @@ package guard_test
 import (
 	"context"
 	"encoding/binary"
+	"io"
 	"math/rand/v2"
 	"runtime"
 	"strings"
@@ -391,5 +392,161 @@ func TestAnIdleInstanceThatIsWatchedRecovers(t *testing.T) {
 		assert.True(in, in.degraded())
 		time.Sleep(time.Second)
 		assert.False(in, in.degraded())
+	})
+}
+
+func (in instance) spend(q quota, cost int64) {
+	c := in.admit(q)
+	c.Settle(cost)
+	_ = in.correct(c) // what fails is to be made later
+}
+
+func TestAnEstimateWhoseCallWasLostIsNotRestored(t *testing.T) {
+	run(t, func(in instance) {
+		q := monthly('a', 20_000).metered(4096)
+		in.spend(q, 100)
+		in.servers.fail('a', swallowing)
+		in.spend(q, 100)
+		in.servers.loseData()
+		in.recover('a')
+		in.spend(q, 100)
+		assert.EqualValues(in, 200, in.stored(q).Used)
+	})
+}
+
+func TestARefundThatOvertookAReplyIsNotRestored(t *testing.T) {
+	run(t, func(in instance) {
+		q := monthly('a', 1000)
+		c := in.admit(q.costing(500))
+		in.servers.delayNextReply(2 * time.Millisecond)
+		go in.admit(q)
+		time.Sleep(time.Millisecond)
+		c.Refund()
+		require.NoError(in, in.correct(c))
+		time.Sleep(time.Second)
+		in.servers.loseData()
+		assert.EqualValues(in, 2, in.admit(q).Answer.Used)
+	})
+}
+
+func TestALostReplyThatALaterAnswerShowsIsNotWrittenAgain(t *testing.T) {
+	run(t, func(in instance) {
+		q := monthly('a', 1000)
+		in.admit(q)
+		in.servers.nextReply.Store(new(func(context.Context) error {
+			return &store.Late{Wait: func() ([]store.Answer, error) {
+				time.Sleep(5 * time.Second)
+				return nil, io.EOF
+			}}
+		}))
+		in.admitted(q, 2)
+		time.Sleep(10 * time.Second)
+		assert.EqualValues(in, 4, in.admit(q).Answer.Used)
+	})
+}
+
+func TestASettlementOutlastsALongOutageThatLosesItsCount(t *testing.T) {
+	run(t, func(in instance) {
+		q := monthly('a', 20_000).metered(4096)
+		in.spend(q, 100)
+		c := in.admit(q)
+		in.servers.fail('a', refusing)
+		c.Settle(3000)
+		require.Error(in, in.correct(c))
+		time.Sleep(time.Minute)
+		in.servers.loseData()
+		in.recover('a')
+		assert.EqualValues(in, 3100, in.stored(q).Used)
+	})
+}
+
+func TestAClearWhoseCallWasLostIsMadeAgain(t *testing.T) {
+	run(t, func(in instance) {
+		q := hourly('a', 5).metered(1)
+		in.guess(q, 4)
+		c := in.admit(q)
+		in.servers.fail('a', swallowing)
+		c.Clear()
+		require.Error(in, in.correct(c))
+		in.recover('a')
+		assert.Zero(in, in.stored(q).Used)
+	})
+}
+
+func TestABusyMeteredCountIsWrittenBackInOneCall(t *testing.T) {
+	run(t, func(in instance) {
+		q := monthly('a', 1e9).metered(4096)
+		in.servers.fail('a', refusing)
+		var open []*guard.Charge
+		for range 600 {
+			open = append(open, in.admit(q))
+			if len(open) == 16 {
+				open[0].Settle(100)
+				require.NoError(in, in.correct(open[0]))
+				open = open[1:]
+			}
+		}
+		in.servers.adjusts.Store(0)
+		in.recover('a')
+		assert.Equal(in, []int64{1, 585*100 + 15*4096}, []int64{in.servers.adjusts.Load(), in.stored(q).Used})
+	})
+}
+
+func TestALargeBacklogKeepsAlertsAndChargesInProgress(t *testing.T) {
+	run(t, func(in instance) {
+		in.failAll(refusing)
+		for n := range 15_000 {
+			in.admit(caller(monthly(0, 9), n))
+		}
+		var fired atomic.Int64
+		c := monthly('a', 1).charge()
+		c.Alerts = []int{100}
+		c.Alert = func(int, store.Answer) { fired.Add(1) }
+		in.decide(c)
+		in.admitted(logins(time.Hour), 3)
+		assert.True(in, in.refusal(logins(time.Hour)).Answer.Crowded)
+		in.failAll(well)
+		require.NoError(in, in.Shutdown(in.Context()))
+		assert.EqualValues(in, 1, fired.Load())
+	})
+}
+
+func TestShutdownWaitsForADecisionThatIsOnItsWay(t *testing.T) {
+	run(t, func(in instance) {
+		in.servers.delayNextReply(timeout / 2)
+		var decided atomic.Bool
+		go func() { decided.Store(in.decide(monthly('a', 1).charge())) }()
+		time.Sleep(time.Millisecond)
+		require.NoError(in, in.Shutdown(in.Context()))
+		assert.True(in, decided.Load())
+	})
+}
+
+func TestAPeekWhoseCallerHasGoneIsNoOutage(t *testing.T) {
+	run(t, func(in instance) {
+		q := hourly('a', 5)
+		c := in.admit(q)
+		in.servers.fail('a', slow)
+		c.Clear()
+		go func() { _ = in.correct(c) }()
+		time.Sleep(time.Millisecond)
+		ctx, cancel := context.WithCancel(in.Context())
+		cancel()
+		require.Error(in, in.Peek(ctx, []*guard.Charge{q.charge()}))
+		assert.False(in, in.degraded())
+	})
+}
+
+func TestAPeekWithAnAnchorIsNotTakenForAMovedEnd(t *testing.T) {
+	run(t, func(in instance) {
+		q := monthly('a', 5)
+		in.admit(q)
+		anchored := q
+		anchored.Anchor, anchored.Anchored = time.Now().AddDate(0, -1, 14), true
+		time.Sleep(20 * 24 * time.Hour)
+		require.NoError(in, in.Peek(in.Context(), []*guard.Charge{anchored.charge()}))
+		time.Sleep(15 * 24 * time.Hour)
+		assert.EqualValues(in, 1, in.admit(q).Answer.Used)
+		assert.Empty(in, in.log.String())
 	})
 }

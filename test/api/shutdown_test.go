@@ -56,6 +56,15 @@ func TestShutdownSettlesRunningWorkOnce(t *testing.T) {
 	})
 }
 
+func TestShutdownGivesBackSlotsThatWereNeverRun(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		l := newLimiter(t, s, ratelimit.Policy{Default: quotas{{Limit: 2, InFlight: true, Name: "slots"}, per(9, time.Hour)}})
+		allow(t, l, ann)
+		require.NoError(t, l.Shutdown(t.Context()))
+		assert.Equal(t, map[string]int64{"": 1}, used(t, l, ann))
+	})
+}
+
 func TestShutdownReportsWorkInItsOwnContext(t *testing.T) {
 	eachStore(t, func(t *testing.T, s store.Store) {
 		type requestID struct{}
