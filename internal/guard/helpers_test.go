@@ -46,9 +46,8 @@ type servers struct {
 	single      atomic.Bool  // all servers have one name
 	splitting   atomic.Bool  // each count needs a call of its own
 
-	// The next Take is made, and its reply passes through this.
-	nextReply atomic.Pointer[func(context.Context) error]
-	readOnly  atomic.Bool // changes are refused
+	nextReply atomic.Pointer[reply] // to a Take
+	readOnly  atomic.Bool           // changes are refused
 	adjusts   atomic.Int64
 
 	mu      sync.Mutex
@@ -64,12 +63,10 @@ func newServers() *servers {
 func (s *servers) loseData()               { s.counts.Store(memstore.New(nil)) }
 func (s *servers) fail(name byte, f fault) { s.faults[name].Store(int32(f)) }
 
-// delayNextReply makes the next Take's reply come after a time, though within its deadline.
-func (s *servers) delayNextReply(d time.Duration) {
-	s.nextReply.Store(new(func(context.Context) error {
-		time.Sleep(d)
-		return nil
-	}))
+// reply says what follows a call that has been made.
+type reply struct {
+	delay time.Duration
+	err   error
 }
 
 func (s *servers) Place(owner store.Owner) store.Place {
@@ -116,8 +113,9 @@ func (s *servers) Take(ctx context.Context, mode store.Mode, charges []store.Cha
 			s.mu.Unlock()
 		}
 		answers, err := s.counts.Load().Take(ctx, mode, charges)
-		if pass := s.nextReply.Swap(nil); pass != nil {
-			err = (*pass)(ctx)
+		if r := s.nextReply.Swap(nil); r != nil {
+			time.Sleep(r.delay)
+			err = r.err
 		}
 		return answers, err
 	})

@@ -395,21 +395,22 @@ func TestAnIdleInstanceThatIsWatchedRecovers(t *testing.T) {
 	})
 }
 
-func (in instance) spend(q quota, cost int64) {
+// spend100 makes a charge, and settles it at 100.
+func (in instance) spend100(q quota) {
 	c := in.admit(q)
-	c.Settle(cost)
+	c.Settle(100)
 	_ = in.correct(c) // what fails is to be made later
 }
 
 func TestAnEstimateWhoseCallWasLostIsNotRestored(t *testing.T) {
 	run(t, func(in instance) {
 		q := monthly('a', 20_000).metered(4096)
-		in.spend(q, 100)
+		in.spend100(q)
 		in.servers.fail('a', swallowing)
-		in.spend(q, 100)
+		in.spend100(q)
 		in.servers.loseData()
 		in.recover('a')
-		in.spend(q, 100)
+		in.spend100(q)
 		assert.EqualValues(in, 200, in.stored(q).Used)
 	})
 }
@@ -418,7 +419,7 @@ func TestARefundThatOvertookAReplyIsNotRestored(t *testing.T) {
 	run(t, func(in instance) {
 		q := monthly('a', 1000)
 		c := in.admit(q.costing(500))
-		in.servers.delayNextReply(2 * time.Millisecond)
+		in.servers.nextReply.Store(&reply{delay: 2 * time.Millisecond})
 		go in.admit(q)
 		time.Sleep(time.Millisecond)
 		c.Refund()
@@ -433,12 +434,10 @@ func TestALostReplyThatALaterAnswerShowsIsNotWrittenAgain(t *testing.T) {
 	run(t, func(in instance) {
 		q := monthly('a', 1000)
 		in.admit(q)
-		in.servers.nextReply.Store(new(func(context.Context) error {
-			return &store.Late{Wait: func() ([]store.Answer, error) {
-				time.Sleep(5 * time.Second)
-				return nil, io.EOF
-			}}
-		}))
+		in.servers.nextReply.Store(&reply{err: &store.Late{Wait: func() ([]store.Answer, error) {
+			time.Sleep(5 * time.Second)
+			return nil, io.EOF
+		}}})
 		in.admitted(q, 2)
 		time.Sleep(10 * time.Second)
 		assert.EqualValues(in, 4, in.admit(q).Answer.Used)
@@ -448,7 +447,7 @@ func TestALostReplyThatALaterAnswerShowsIsNotWrittenAgain(t *testing.T) {
 func TestASettlementOutlastsALongOutageThatLosesItsCount(t *testing.T) {
 	run(t, func(in instance) {
 		q := monthly('a', 20_000).metered(4096)
-		in.spend(q, 100)
+		in.spend100(q)
 		c := in.admit(q)
 		in.servers.fail('a', refusing)
 		c.Settle(3000)
@@ -513,7 +512,7 @@ func TestALargeBacklogKeepsAlertsAndChargesInProgress(t *testing.T) {
 
 func TestShutdownWaitsForADecisionThatIsOnItsWay(t *testing.T) {
 	run(t, func(in instance) {
-		in.servers.delayNextReply(timeout / 2)
+		in.servers.nextReply.Store(&reply{delay: timeout / 2})
 		var decided atomic.Bool
 		go func() { decided.Store(in.decide(monthly('a', 1).charge())) }()
 		time.Sleep(time.Millisecond)
