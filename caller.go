@@ -25,6 +25,7 @@ type caller struct {
 	opts    *Options
 	request *http.Request // nil outside HTTP
 	query   route.Query   // set under Handler, which finds the rules by the request
+	spare   *charges      // see borrowCharges
 	// chargeOnce leaves out the counts that an enclosing Handler has charged.
 	chargeOnce bool
 	// ownsBody says that no handler has had the request yet, so that its body may be read ahead.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -38,11 +39,35 @@ type terms struct {
 // charges is the quotas of one decision, in the policy's order.
 type charges []charge
 
+// spareCharges holds the lists of past requests, which are most of what a refusal would allocate.
+var spareCharges = sync.Pool{New: func() any { return new(charges) }}
+
+// borrowCharges lets the caller's first list use a past request's memory, until returnCharges.
+func (c *caller) borrowCharges() { c.spare = spareCharges.Get().(*charges) }
+
+// returnCharges passes on the list of a request that has ended, unless a receipt may hold it.
+func (c *caller) returnCharges(o *outcome) {
+	if o.private && o.charges != nil {
+		*c.spare = o.charges
+	}
+	spareCharges.Put(c.spare)
+}
+
+// newCharges returns an empty list with room for n.
+func (c *caller) newCharges(n int) charges {
+	if c.spare == nil || cap(*c.spare) < n {
+		return make(charges, 0, n)
+	}
+	list := (*c.spare)[:0]
+	*c.spare = nil
+	return list
+}
+
 // charges works out what the rules ask of the caller's counts. An identity that
 // skip reports leaves its rule out; with a nil skip, a missing identity is an error.
 // A dry run that cannot be worked out is left out, since it must fail no request.
 func (c *caller) charges(ctx context.Context, m *rules.Match, skip func(identity) bool) (charges, error) {
-	list := make(charges, 0, len(m.Rules))
+	list := c.newCharges(len(m.Rules))
 	for _, r := range m.Rules {
 		longer, err := c.appendCharge(ctx, list, m, r, skip)
 		switch {
@@ -143,6 +168,14 @@ func (list charges) find(key store.Key) *charge {
 		}
 	}
 	return nil
+}
+
+func (list charges) keys() []store.Key {
+	keys := make([]store.Key, len(list))
+	for i := range list {
+		keys[i] = list[i].Key
+	}
+	return keys
 }
 
 // some reports whether any charge passes the test.

@@ -15,6 +15,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/respond"
 	"github.com/ratelimit/ratelimit/internal/route"
 	"github.com/ratelimit/ratelimit/internal/rules"
+	"github.com/ratelimit/ratelimit/store"
 )
 
 // Handler enforces the whole policy in front of next. Install it after path rewriters
@@ -42,6 +43,8 @@ func (l *Limiter) Handler(next http.Handler) http.Handler {
 		}
 		c := l.newCaller(Call{}, r)
 		o := outcome{private: l.hidesDecisions(), served: true}
+		c.borrowCharges()
+		defer c.returnCharges(&o)
 		if limited := l.prepareRequest(&c, &o); !limited {
 			next.ServeHTTP(w, r)
 			return
@@ -69,6 +72,8 @@ func (l *Limiter) Limit(name string, quotas ...Quota) func(http.Handler) http.Ha
 			}
 			c := l.newCaller(Call{Route: name}, r)
 			o := outcome{private: l.hidesDecisions(), served: true}
+			c.borrowCharges()
+			defer c.returnCharges(&o)
 			l.prepare(r.Context(), &c, &o)
 			l.decideAndServe(w, &c, &o, next, nil)
 		})
@@ -124,7 +129,7 @@ func (l *Limiter) checkRPC(rpc *adapt.RPC, r *http.Request, c Call) (Decision, b
 		l.logFailure(ctx, requestFailed, o.err)
 	}
 	if o.Allowed {
-		v := &visit{Context: ctx, enclosing: enclosing, handlerOf: l, charges: o.charges, meters: o.meters}
+		v := &visit{Context: ctx, enclosing: enclosing, handlerOf: l, keys: o.charges.keys(), meters: o.meters}
 		rpc.Context = v
 		rpc.End = func() { v.ended.Store(true) }
 	}
@@ -161,7 +166,7 @@ func (l *Limiter) skipCharged(ctx context.Context, o *outcome) {
 		if v.handlerOf != l || v.ended.Load() {
 			continue
 		}
-		o.charges = slices.DeleteFunc(o.charges, func(ch charge) bool { return v.charges.find(ch.Key) != nil })
+		o.charges = slices.DeleteFunc(o.charges, func(ch charge) bool { return slices.Contains(v.keys, ch.Key) })
 		o.meters = o.meters.without(v.meters)
 		o.limited = len(o.charges) > 0 || o.meters != nil
 	}
@@ -177,7 +182,7 @@ func (l *Limiter) decideAndServe(w http.ResponseWriter, c *caller, o *outcome, n
 		return
 	}
 
-	v := &visit{Context: ctx, enclosing: visitOf(ctx), handlerOf: handlerOf, charges: o.charges, meters: o.meters}
+	v := &visit{Context: ctx, enclosing: visitOf(ctx), handlerOf: handlerOf, keys: o.charges.keys(), meters: o.meters}
 	v.response.Start(ctx, w, &report, l.opts.FinalHeaders, v.enclosing.watcher())
 	wk := l.beginWork(ctx, &o.Decision, c.Call)
 	if wk != nil {
@@ -233,8 +238,8 @@ func (l *Limiter) endHandler(ctx context.Context, wk *work, response *respond.Wa
 type visit struct {
 	context.Context
 	enclosing *visit
-	handlerOf *Limiter // nil under Limit
-	charges   charges  // only their keys are read, which never change
+	handlerOf *Limiter    // nil under Limit
+	keys      []store.Key // of the counts that it has charged
 	meters    *meters
 	ended     atomic.Bool
 
