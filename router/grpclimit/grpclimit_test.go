@@ -249,3 +249,11 @@ func TestNoStatusOnceTheClientHasGone(t *testing.T) {
 		cancel()
 	}
 }
+
+func TestABucketsBurstIsNotToldAsItsRate(t *testing.T) {
+	client := serve(t, newLimiter(t, nil, ratelimit.Quota{Limit: 5, Window: time.Hour, Burst: 1}), ann)
+	check(t, client)
+	st, _ := check(t, client)
+	require.NotEmpty(t, st.Details())
+	assert.Equal(t, "the limit is 1 in a burst", st.Details()[0].(*errdetails.QuotaFailure).GetViolations()[0].GetDescription())
+}

@@ -45,6 +45,8 @@ func describe(u ratelimit.Usage) string {
 	switch {
 	case u.InFlight:
 		span = "at once"
+	case u.Bucket:
+		span = "in a burst"
 	case u.Period == ratelimit.Daily:
 		span = "a day"
 	case u.Period == ratelimit.Weekly:
