@@ -29,14 +29,16 @@ const (
 )
 
 const (
-	timeSize    = 6
-	answerSize  = 2 + 5*6
-	detailsSize = 1 + 4*6 + 4
-	logHeadSize = 29 + 12
+	timeSize         = 6
+	answerSize       = 2 + 5*6
+	detailsSize      = 1 + 4*6 + 4
+	usualDetailsSize = 1 + 2*6
+	logHeadSize      = 29 + 12
 
 	// No answer starts as details or a log do.
-	detailsTag = "\x80"
-	logMagic   = "RL"
+	detailsTag      = "\x80"
+	usualDetailsTag = "\x81"
+	logMagic        = "RL"
 )
 
 // decode reads the reply to the call that encode made of the same requests. now is
@@ -130,6 +132,8 @@ func (out *output) readAnswers(r *request, res *result, callers int) int {
 		}
 		if strings.HasPrefix(out.rest, detailsTag) {
 			rec.readDetails(out.next(detailsSize))
+		} else if strings.HasPrefix(out.rest, usualDetailsTag) {
+			rec.readUsualDetails(out.next(usualDetailsSize))
 		}
 		if out.short {
 			return 0
@@ -223,6 +227,11 @@ func (rec *record) readDetails(b string) {
 	rec.inProgress = uint48(b[13:])
 	rec.progressEnd = uint48(b[19:])
 	rec.alerts = binary.BigEndian.Uint32([]byte(b[25:]))
+}
+
+func (rec *record) readUsualDetails(b string) {
+	rec.inProgress = uint48(b[1:])
+	rec.progressEnd = uint48(b[7:])
 }
 
 func millis(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }

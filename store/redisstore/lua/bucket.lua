@@ -18,7 +18,7 @@ local DEBT_SIZE = 11
 local MAX_WAIT = 100 * 365 * 24 * 3600 * 1000
 
 -- usual_bucket charges a bucket whose debt, in parts of a token, is small enough for plain arithmetic.
-local function usual_bucket(key, units, burst, window, _, at, _, _, callers)
+local function usual_bucket(key, units, burst, window, at, callers)
   local rate = unpack(RATE, input, at + RATE_AT)
   local value = pcall('GETRANGE', key, '0', '42')
   local epoch, gross, total, debt = new_epoch, new_epoch, 0, 0
@@ -50,8 +50,6 @@ local function usual_bucket(key, units, burst, window, _, at, _, _, callers)
   local ttl = string.format('%d', math.ceil(debt / rate))
   return pack(ANSWER, HAS_RECEIPT, callers, used, total, reset, gross, now), value, false, ttl, used, epoch, NEVER
 end
-
--- The rest of this file runs on demand.
 
 -- divide returns the quotient and remainder of a * b / c, where c is at most 2^40. Lua's numbers
 -- are exact only to 2^53, so a large product is divided eleven bits at a time.

@@ -30,7 +30,7 @@ local VACANT = 3 -- reset and not charged since; the count that opens next is MA
 local FOREIGN = 4 -- never stored; the epoch is a random one
 local MOST_AHEAD = 2 ^ 28 -- of an opening, after the clock has stepped back
 
-local function usual_sum(key, units, limit, span, _, at, op, flags, callers)
+local function usual_sum(key, units, limit, span, at, op, flags, callers)
   local value = pcall('GETRANGE', key, '0', '20')
   if #value ~= SUM_SIZE then
     return nil
@@ -60,10 +60,8 @@ local function usual_sum(key, units, limit, span, _, at, op, flags, callers)
   end
   local reset = limit > 0 and ends < NEVER and ends - now or 0
   local answer = pack(ANSWER, op == SETTLE and 0 or HAS_RECEIPT, callers, used, used, reset, epoch, ends)
-  return answer, units > 0 and pack(SUM, SUM_MAGIC, stored_epoch, ends, used) or '', false, false, used, epoch, ends
+  return answer, units > 0 and pack(SUM, SUM_MAGIC, stored_epoch, ends, used), false, false, used, epoch, ends
 end
-
--- The rest of this file runs on demand.
 
 -- opening returns when a signed epoch began.
 local function opening(epoch)

@@ -31,9 +31,6 @@ for _, rest in ipairs(left) do
   end
 
   reply[rest.answer] = table.concat(answers)
-  for i = 1, rest.records - 1 do
-    reply[rest.answer + i] = ''
-  end
 end
 
-return table.concat(reply) .. (trailer and trailer() or '')
+return table.concat(reply, '', 1, answered) .. (trailer and trailer() or '')

@@ -6,82 +6,102 @@
 --   sums    6 + 6    a time, and the units whose progress ends at it; earliest first
 --
 -- A time is rounded down to the second, unless that has passed. So there are at most 30 sums,
--- and one for each millisecond of a window under a second. A value that cannot be read counts
--- as none, which only makes its charges final. An empty count has none either.
+-- and one for each millisecond of a window under a second. A value that is empty or cannot be read
+-- counts as none, which only makes its charges final. An empty count has none either.
 local PROGRESS = '>I2I6I6'
 local PROGRESS_SIZE = 14
 local PROGRESS_MAGIC = 21063
 local SECOND = '>I6I6'
 local SECOND_SIZE = 12
+local PROGRESS_AND_TIME = '>I2I6I6I6'
+local PROGRESS_AND_SECOND = '>I2I6I6I6I6'
 local PROGRESS_LEASE = 30000
 local PROGRESS_TTL = '30000'
+
+-- split_progress goes through a value's sums, and drops those that have lapsed. It returns what is
+-- left of their sum, the sums before a time, the units whose progress ends at it, and the sums after.
+local function split_progress(value, stored_sum, ends)
+  local sum, first, last = stored_sum, PROGRESS_SIZE + 1, #value
+  while first < last do
+    local its_end, its_units = unpack(SECOND, value, first)
+    if its_end > now then
+      break
+    end
+    sum = sum - its_units
+    first = first + SECOND_SIZE
+  end
+
+  local earlier, held, later = '', 0, ''
+  while last > first do
+    local its_end, its_units = unpack(SECOND, value, last - SECOND_SIZE + 1)
+    if its_end < ends then
+      earlier = sub(value, first, last)
+      break
+    elseif its_end == ends then
+      held = its_units
+    else
+      later = sub(value, last - SECOND_SIZE + 1, last) .. later
+    end
+    last = last - SECOND_SIZE
+  end
+  return sum, earlier, held, later
+end
 
 -- shift_progress adds units to those whose progress ends at a time, or takes them off if they
 -- are negative. It returns the new value, which holds nothing that has lapsed, and its sum.
 local function shift_progress(value, epoch, ends, units)
-  local sum, earlier, later, held = 0, '', '', 0
+  local sum, earlier, held, later = 0, '', 0, ''
   if #value > PROGRESS_SIZE and #value % SECOND_SIZE == PROGRESS_SIZE % SECOND_SIZE then
-    local magic, its_epoch, its_sum, first = unpack(PROGRESS, value, 1)
-    if magic == PROGRESS_MAGIC and its_epoch == epoch then
+    local magic, its_epoch, its_sum, earliest = unpack(PROGRESS_AND_TIME, value, 1)
+    local is_ours = magic == PROGRESS_MAGIC and its_epoch == epoch
+    if is_ours and #value == PROGRESS_SIZE + SECOND_SIZE and earliest == ends and ends > now then
       sum = its_sum
-      while first < #value do
-        local its_end, its_units = unpack(SECOND, value, first)
-        if its_end > now then
-          break
-        end
-        sum = sum - its_units
-        first = first + SECOND_SIZE
-      end
-
-      local last = #value
-      while last > first do
-        local its_end, its_units = unpack(SECOND, value, last - SECOND_SIZE + 1)
-        if its_end < ends then
-          earlier = sub(value, first, last)
-          break
-        elseif its_end == ends then
-          held = its_units
-        else
-          later = sub(value, last - SECOND_SIZE + 1, last) .. later
-        end
-        last = last - SECOND_SIZE
-      end
+      held = its_sum
+    elseif is_ours then
+      sum, earlier, held, later = split_progress(value, its_sum, ends)
     end
   end
 
-  units = units < -held and -held or sum + units > MAX_USED and 0 or units
-  sum = sum + units > 0 and sum + units or 0
-  if held + units == 0 then
+  local added = units < -held and -held or sum + units > MAX_USED and 0 or units
+  sum = sum + added
+  held = held + added
+  if sum <= 0 then
+    return '', 0
+  elseif held == 0 then
     return pack(PROGRESS, PROGRESS_MAGIC, epoch, sum) .. earlier .. later, sum
   elseif earlier == '' and later == '' then
-    return pack('>I2I6I6I6I6', PROGRESS_MAGIC, epoch, sum, ends, held + units), sum
+    return pack(PROGRESS_AND_SECOND, PROGRESS_MAGIC, epoch, sum, ends, held), sum
   end
-  return pack(PROGRESS, PROGRESS_MAGIC, epoch, sum) .. earlier .. pack(SECOND, ends, held + units) .. later, sum
+  return pack(PROGRESS, PROGRESS_MAGIC, epoch, sum) .. earlier .. pack(SECOND, ends, held) .. later, sum
 end
 
 -- progress_end returns when the progress of a new charge ends.
 local function progress_end(counts_until)
   local ends = counts_until < now + PROGRESS_LEASE and counts_until or now + PROGRESS_LEASE
-  return ends - ends % 1000 > now and ends - ends % 1000 or ends
+  local rounded = ends - ends % 1000
+  return rounded > now and rounded or ends
 end
 
--- usual_progress returns the value to write or '', the units in progress, and when those of a new charge end.
+-- usual_progress returns the details of the answer, the value to write or false, and its TTL or false.
 local function usual_progress(key, at, op, flags, units, used, epoch, counts_until)
-  local old, ends = pcall('GETRANGE', key, '0', '-1'), 0
-  local value, sum
+  local old = pcall('GETRANGE', key, '0', '-1')
   if #old == 0 and old ~= '' then
     return nil
-  elseif op == SETTLE then
-    local its_end, finished = unpack(FINISHED, input, at + FINISHED_AT)
-    value, sum = shift_progress(old, epoch, its_end, -finished)
-  else
-    ends = flags % (2 * IN_PROGRESS) >= IN_PROGRESS and progress_end(counts_until) or 0
-    value, sum = shift_progress(used > units and old or '', epoch, ends, ends > 0 and units or 0)
   end
-  return value ~= old and (ends > 0 or old ~= '') and value or '', sum < used and sum or used, ends
-end
 
--- The rest of this file runs on demand.
+  local begun, value, sum = 0, nil, nil
+  if op == SETTLE then
+    local its_end, finished = unpack(FINISHED, input, at + FINISHED_AT)
+    value, sum = shift_progress(used > 0 and old or '', epoch, its_end, -finished)
+  else
+    if flags % (2 * IN_PROGRESS) >= IN_PROGRESS then
+      begun = progress_end(counts_until)
+    end
+    value, sum = shift_progress(used > units and old or '', epoch, begun, begun > 0 and units or 0)
+  end
+  local details = sum > 0 and pack(USUAL_DETAILS, USUAL_DETAILS_TAG, sum < used and sum or used, begun) or ''
+  return details, value ~= old and value, begun > 0 and PROGRESS_TTL
+end
 
 local function shift(step, ends, units)
   local progress = step.progress

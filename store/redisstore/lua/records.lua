@@ -16,7 +16,9 @@ local USUAL = 8 -- added to the mode of a request that usual.lua may try
 -- A record has up to six parts, each at a fixed offset. It stops after the last that it needs.
 -- The span is a window, a slot's lease, or the longest period of a calendar kind.
 -- It comes again as text, padded with zeros to 12 bytes, since Lua is slow to write numbers.
-local RECORD = '>I2I2I1I1I2I5I5I5s' -- size, index in KEYS, operation, kind, flags, capacity, units, span
+local RECORD = '>I2I2I1I1I2I5I5I5' -- size, index in KEYS, operation, kind, flags, capacity, units, span
+local AMOUNTS = '>I5I5I5s' -- the last three of those, and the text
+local AMOUNTS_AT = 8
 local RATE = '>I5' -- a bucket's limit; that of any other count is its capacity
 local RATE_AT = 35
 local RECEIPT = '>I6I6I6' -- ID or epoch, time, end of progress; or a slot's eight bytes
@@ -61,6 +63,7 @@ local LOCKOUT = 128
 local HAS_PROGRESS = 256
 local HAS_LEDGER = 512
 local HAS_BAN = 1024 -- two keys
+local BAN_ALONE = HAS_BAN / 256 -- as the flags' first byte
 
 -- The reply is Redis's time, and then an answer for each record. If only some callers of a
 -- request are admitted, another set of answers follows for the others.
@@ -69,6 +72,8 @@ local ANSWER = '>I1I1I6I6I6I6I6' -- status, callers, used, total, reset, and the
 -- They are packed already, which saves a tenth of the work. Either may be followed by
 local DETAILS = '>I1I6I6I6I6I4' -- DETAILS_TAG, wait, ban, units in progress, end of progress, alerts
 local DETAILS_TAG = 128
+local USUAL_DETAILS = '>I1I6I6' -- or by USUAL_DETAILS_TAG, units in progress, end of progress
+local USUAL_DETAILS_TAG = 129
 
 -- A status is one of these failures, after which nothing has been written,
 local EXPIRED = 1
@@ -92,7 +97,6 @@ local input = ARGV[1]
 if input == '' then
   return ''
 end
-local reply = {pack('>I6', now), ''}
 
 -- new_epoch is for a count that begins at the current record.
 local new_epoch, first_deadline, input_at = unpack(CALL, input, 1)

@@ -12,7 +12,7 @@
 -- Times fall strictly from entry to entry. A total is the running sum of units modulo 2^48,
 -- so the use is the newest total less the floor's, and finding a wait is a search, not a sum.
 --
--- A short log has no gap and is written whole. A long one grows into its gap,
+-- A charge writes a short log whole, with no gap. A long one grows into its gap,
 -- so that a decision reads and writes only its first few hundred bytes.
 --
 -- A log that a lock-out has emptied has NEVER as its floor's time, and the lock-out's end as
@@ -93,9 +93,8 @@ local function usual_log(key, units, limit, window, window_text)
   return head, value, in_place and '0', window_text, used, epoch, now + window
 end
 
--- usual_discount makes a settlement that takes nothing off, or leaves some units in
--- the newest entry and so changes only its total.
-local function usual_discount(key, units, limit, window, _, at)
+-- usual_discount makes a settlement that takes nothing off, or takes units off the newest entry.
+local function usual_discount(key, units, limit, window, at)
   local front = pcall('GETRANGE', key, '0', FRONT_END)
   if #front < LOG_SIZE + ENTRY_SIZE then
     return nil
@@ -108,19 +107,26 @@ local function usual_discount(key, units, limit, window, _, at)
     return nil
   end
 
-  local time, total, _, before = unpack(entries > 1 and '>I6I6I6I6' or ENTRY, front, first + 1)
+  local time, total, time_before, total_before = unpack(entries > 1 and '>I6I6I6I6' or ENTRY, front, first + 1)
   local used = (total - floor_total) % WRAP - units
-  if oldest + window <= now or charged + window <= now or oldest > time or floor_time >= oldest or used > limit or used < entries
-      or units > 0 and (charged ~= time or (total - (before or floor_total)) % WRAP <= units) then
+  local kept = (total - (total_before or floor_total)) % WRAP - units
+  if oldest + window <= now or charged + window <= now or oldest > time or floor_time >= oldest or used > limit
+      or kept < 0 or used - kept < entries - 1 or units > 0 and charged ~= time or units == 0 and kept == 0 then
     return nil
   end
   total = (total - units) % WRAP
-  local offset = gap == 0 and '35' or string.format('%d', first + 6)
-  local answer = pack(ANSWER, 0, 1, used, total, oldest + window - now, 0, 0)
-  return answer, units > 0 and pack('>I6', total) or '', offset, false, used, epoch
-end
+  local answer = pack(ANSWER, 0, 1, used, total, used > 0 and oldest + window - now or 0, 0, 0)
 
--- The rest of this file runs on demand.
+  if kept > 0 then
+    local offset = gap == 0 and '35' or string.format('%d', first + 6)
+    return answer, units > 0 and pack('>I6', total), offset, false, used, epoch
+  elseif entries == 1 then
+    return answer, pack(LOG, LOG_MAGIC, epoch, 0, 0, time, floor_total, oldest), false, '1', used, epoch
+  end
+  -- The emptied entry becomes a free slot.
+  local ttl = string.format('%d', time_before + window - now)
+  return answer, pack('>I1I2', gap + 1, entries - 1), '8', ttl, used, epoch
+end
 
 local function empty(locked)
   return {

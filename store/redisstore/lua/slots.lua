@@ -51,8 +51,6 @@ local function usual_slots(key, units, limit, lease, lease_text, at, op)
   return pack(ANSWER, HAS_RECEIPT, 1, used, used, 0, 0, 0), value, false, ends == latest and lease_text
 end
 
--- The rest of this file runs on demand.
-
 local function count_slot(slots, units, ends)
   if slots.used == 0 or ends < slots.earliest then
     slots.earliest = ends
