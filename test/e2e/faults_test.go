@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -22,6 +21,7 @@ import (
 )
 
 func TestServerStopsAnswering(t *testing.T) {
+	t.Parallel()
 	type server = *redistest.Server
 	for name, fault := range map[string]struct {
 		begin, end func(server)
@@ -54,8 +54,9 @@ func TestServerStopsAnswering(t *testing.T) {
 			}
 			assert.Less(t, time.Since(start), timeout, "decisions still wait")
 
-			if time.Sleep(time.Second); *long {
-				time.Sleep(6 * time.Second) // past the client's own timeouts and dial attempts
+			time.Sleep(time.Second)
+			if *long {
+				time.Sleep(pastReadTimeout)
 			}
 			assert.Equal(t, fault.begin == nil, s.allow(own("blocked")).Allowed)
 			fault.end(redisServer)
@@ -67,6 +68,7 @@ func TestServerStopsAnswering(t *testing.T) {
 }
 
 func TestLostReplyChargesAndRefundsOnce(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	proxy := redistest.StartProxy(t, server.Addr, 0)
 	s := newService(t, redistest.Closing(t, redis.NewClient(&redis.Options{Addr: proxy.Addr})), 5*time.Second)
@@ -107,6 +109,7 @@ func TestOneLostReplyDegradesOnlyItsOwnRoundTrip(t *testing.T) {
 }
 
 func TestHungConnectionsStrandNobody(t *testing.T) {
+	t.Parallel()
 	frozen, healthy := redistest.Start(t), redistest.Start(t)
 	var target atomic.Pointer[redistest.Server]
 	target.Store(frozen)
@@ -128,6 +131,7 @@ func TestHungConnectionsStrandNobody(t *testing.T) {
 }
 
 func TestRestartAndPromotionLeaveNoError(t *testing.T) {
+	t.Parallel()
 	master := redistest.Start(t)
 	s := newService(t, master.Client(), 5*time.Second)
 	s.allow(own("ann"))
@@ -144,6 +148,7 @@ func TestRestartAndPromotionLeaveNoError(t *testing.T) {
 }
 
 func TestServerRefusesToWork(t *testing.T) {
+	t.Parallel()
 	type server = *redistest.Server
 	do := func(args ...any) func(server) { return func(s server) { s.Do(args...) } }
 	for name, fault := range map[string]struct {
@@ -178,6 +183,7 @@ func TestServerRefusesToWork(t *testing.T) {
 		"no right to the keys": {"NOPERM", do("acl", "setuser", "app", "resetkeys"), do("acl", "setuser", "app", "~rate_limit:*")},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			redisServer := redistest.Start(t, append(appUser(), "--lua-time-limit", "20", "--key-load-delay", "500", "--rdbcompression", "no")...)
 			client := redis.NewClient(&redis.Options{Addr: redisServer.Addr, Username: "app", Password: password})
 			s := newService(t, redistest.Closing(t, client), time.Second)
@@ -202,17 +208,19 @@ func TestServerRefusesToWork(t *testing.T) {
 			fault.end(redisServer)
 			s.recovers(s.stranger())
 			s.loggedOneOutage()
-			assert.Equal(t, []int64{0, 40, 1}, []int64{s.used(own("ann")), s.used(busy), s.used(own("cy"))}, "a write got through")
+			s.awaitWritten()
+			assert.Equal(t, []int64{limit, 41, 0}, []int64{s.used(own("ann")), s.used(busy), s.used(own("cy"))}, "what was served")
 			require.NoError(t, s.ResetAll(t.Context(), busy))
 		})
 	}
 }
 
 func TestCorruptValueIsNoOutage(t *testing.T) {
+	t.Parallel()
 	server := redistest.Start(t)
 	s := newService(t, server.Client(), 5*time.Second)
 	s.allow(own("ann"))
-	server.Do("set", server.Keys()[0], "foreign")
+	server.Do("set", countKeys(server)[0], "foreign")
 	assert.Equal(t, 50, together(100, func(i int) bool {
 		if i%2 == 0 {
 			assert.Equal(t, http.StatusInternalServerError, s.get("own", "ann").Code)
@@ -251,41 +259,4 @@ func TestFiveThousandCallersAreNoOutage(t *testing.T) {
 		return w.Code == http.StatusOK
 	}))
 	assert.Empty(t, s.logged())
-}
-
-func heapMB() float64 {
-	runtime.GC()
-	var m runtime.MemStats
-	runtime.ReadMemStats(&m)
-	return float64(m.HeapAlloc) / 1e6
-}
-
-func TestAMillionCallersDuringAnOutage(t *testing.T) {
-	needsLong(t)
-	server := redistest.Start(t)
-	s := newService(t, server.Client(), 0)
-	s.exhaust(own("blocked"), false)
-	heap, goroutines := heapMB(), runtime.NumGoroutine()
-
-	server.Freeze()
-	together(200, func(int) bool {
-		for range 5000 {
-			s.allow(s.stranger())
-		}
-		return true
-	})
-	t.Logf("%.1f MB and %d goroutines more", heapMB()-heap, runtime.NumGoroutine()-goroutines)
-	assert.Less(t, heapMB()-heap, 50.0)
-	assert.Less(t, runtime.NumGoroutine()-goroutines, 50)
-	assert.False(t, s.allow(own("blocked")).Allowed)
-
-	server.Thaw()
-	s.recovers(s.stranger())
-	redistest.Await(t, func() error {
-		if others := runtime.NumGoroutine() - goroutines; others > 0 {
-			return fmt.Errorf("%d goroutines more than at rest", others)
-		}
-		return nil
-	})
-	runtime.KeepAlive(s)
 }

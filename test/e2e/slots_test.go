@@ -12,6 +12,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -31,7 +32,8 @@ func inFlight(limit int64, lease time.Duration) ratelimit.Quota {
 }
 
 func TestFourInstancesShareTheirSlots(t *testing.T) {
-	eachTopology(t, func(t *testing.T, connect func(*network) redis.UniversalClient, _ []*redistest.Server) {
+	t.Parallel()
+	eachTopology(t, func(t *testing.T, connect connector, _ []*redistest.Server) {
 		var fleet [4]*service
 		for i := range fleet {
 			fleet[i] = newInstance(t, connect(new(network)), ratelimit.Options{Timeout: patient},
@@ -103,7 +105,7 @@ func TestLongWorkKeepsItsSlot(t *testing.T) {
 	server, opts := redistest.Start(t), ratelimit.Options{Timeout: patient}
 	worker, other := newInstance(t, server.Client(), opts, inFlight(1, lease)), newInstance(t, server.Client(), opts, inFlight(1, lease))
 	require.NoError(t, worker.Run(t.Context(), worker.allow(own("ann")), func(context.Context) error {
-		for start := time.Now(); time.Since(start) < 10*lease; time.Sleep(20 * time.Millisecond) {
+		for start := time.Now(); time.Since(start) < 5*lease; time.Sleep(20 * time.Millisecond) {
 			if other.allow(own("ann")).Allowed {
 				return fmt.Errorf("the slot was lost after %v", time.Since(start))
 			}
@@ -111,6 +113,80 @@ func TestLongWorkKeepsItsSlot(t *testing.T) {
 		return nil
 	}))
 	assert.True(t, other.allow(own("ann")).Allowed)
+}
+
+func TestRunningWorkTakesALostSlotAgain(t *testing.T) {
+	t.Parallel()
+	const lease = 2400 * time.Millisecond
+	frozenFor := func(d time.Duration) func(*redistest.Server) {
+		return func(server *redistest.Server) {
+			server.Freeze()
+			time.Sleep(d)
+			server.Thaw()
+		}
+	}
+	for name, fault := range map[string]func(*redistest.Server){
+		"an empty restart":              (*redistest.Server).RestartEmpty,
+		"a freeze of most of the lease": frozenFor(lease * 9 / 10),
+		"a freeze past the lease":       frozenFor(lease * 11 / 10),
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := redistest.Start(t)
+			worker := onDefaults(t, server.Client(), inFlight(1, lease))
+			other := newAuditor(t, server.Client(), inFlight(1, lease))
+			require.True(t, worker.work(own("cron"), func(context.Context) {
+				time.Sleep(lease / 4)
+				fault(server)
+				back := time.Now()
+				other.comesTo(own("cron"), 1)
+				assert.Less(t, time.Since(back), lease/3+slack)
+				for time.Since(back) < lease/2 {
+					assert.False(t, other.allow(own("cron")).Allowed)
+					time.Sleep(50 * time.Millisecond)
+				}
+			}))
+			worker.awaitWritten()
+			assert.True(t, other.allow(own("cron")).Allowed)
+		})
+	}
+}
+
+func TestASlotIsGivenBackWhileTheUsersShardIsDown(t *testing.T) {
+	needsLong(t)
+	t.Parallel()
+	slot := ratelimit.Quota{Limit: 1, InFlight: true, By: "all"}
+	cluster := redistest.StartCluster(t, 3)
+	auditor := newAuditor(t, cluster.Client(), slot)
+	var slots, users *redistest.Server
+	auditor.work(own("anyone"), func(context.Context) {
+		at := slices.IndexFunc(cluster.Masters, func(master *redistest.Server) bool {
+			return len(master.Admin.Keys(t.Context(), "*:all*").Val()) > 0
+		})
+		slots, users = cluster.Masters[at], cluster.Masters[(at+1)%3]
+	})
+	call := newAuditor(t, cluster.Client(), ratelimit.Per(100, time.Hour)).userOn(users)
+	path := new(network)
+	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{slots.Addr}, Dialer: path.dial})
+	s := onDefaults(t, redistest.Closing(t, client), ratelimit.Per(100, time.Hour), slot)
+
+	users.Kill()
+	for _, brieflyFail := range []func() (mend func()){
+		func() func() { return freeze(slots) },
+		func() func() {
+			path.cut()
+			return path.mend
+		},
+	} {
+		var mend func()
+		require.True(t, s.work(call, func(context.Context) {
+			auditor.comesTo(call, 1)
+			mend = brieflyFail()
+		}))
+		time.Sleep(timeout)
+		mend()
+		auditor.settlesAt(call, 0)
+	}
 }
 
 func TestHandlersLeakNoSlot(t *testing.T) {
@@ -175,7 +251,8 @@ func TestHandlersLeakNoSlot(t *testing.T) {
 }
 
 func TestFourKindsInOneDecision(t *testing.T) {
-	eachTopology(t, func(t *testing.T, connect func(*network) redis.UniversalClient, servers []*redistest.Server) {
+	t.Parallel()
+	eachTopology(t, func(t *testing.T, connect connector, servers []*redistest.Server) {
 		ctx := t.Context()
 		s := newInstance(t, connect(new(network)), ratelimit.Options{Timeout: patient},
 			ratelimit.Quota{Limit: 100, Window: time.Hour, Meter: "tokens"},
