@@ -370,12 +370,17 @@ func (d *decision) answered(mode store.Mode, charges []*Charge, answers []store.
 			s.mu.Unlock()
 			continue // the store has only said where the anchor would move the end
 		}
-		if last := g.saw(&t, &r); last != nil && r.Exceeded && !gone {
+		last := g.saw(&t, &r)
+		if last != nil && r.Exceeded && !gone {
 			last.refused(&c.Charge, &r)
 			s.noteRefusal(last.trustUntil)
 			last.couldBan = last.couldBan && mode != store.Peek && !c.stale
 		}
+		shared := last != nil && last.doubted
 		s.mu.Unlock()
+		if shared {
+			g.looks.hurry()
+		}
 		t.fire(&c.Answer)
 	}
 	if wrote && g.failing() {

@@ -26,6 +26,8 @@ const (
 	lookDelay = 1370 * time.Microsecond
 	// minLookTimeout allows for overrides of some megabytes.
 	minLookTimeout = 2 * time.Second
+	// maxHurried bounds the looks that an instance takes ahead of time after it has joined.
+	maxHurried = 4
 	// longAgo is before any time of the guard's clock, and can be subtracted from one.
 	longAgo = time.Duration(math.MinInt64 / 2)
 )
@@ -47,6 +49,7 @@ type looks struct {
 
 	freshUntil atomic.Int64 // by the guard's clock
 	wanted     atomic.Bool  // the copy has been used since the last look began
+	hurried    atomic.Int32 // how many more looks may be taken ahead of time
 	copy       overridesCopy
 	fleet      fleet
 
@@ -137,6 +140,21 @@ func (l *looks) want() {
 	l.schedule()
 }
 
+// hurry is told that another instance has charged a count. One that has only just joined
+// may not have counted that one, and would take its share too if the store failed now.
+func (l *looks) hurry() {
+	if l.hurried.Load() == 0 {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.running == nil && l.hurried.Load() > 0 {
+		l.hurried.Add(-1)
+		l.early = earlyLooks
+		l.start()
+	}
+}
+
 // schedule sets the timer if a look is wanted. The caller holds mu.
 func (l *looks) schedule() {
 	if !l.wanted.Load() || l.running != nil || l.timer != nil {
@@ -221,6 +239,7 @@ func (l *looks) finish(began time.Duration, joined bool, err error) (log bool) {
 	}
 	if joined {
 		l.early = earlyLooks
+		l.hurried.Store(maxHurried)
 	}
 	switch {
 	case l.failed && outage:
@@ -230,6 +249,7 @@ func (l *looks) finish(began time.Duration, joined bool, err error) (log bool) {
 		l.early = l.early[1:]
 	default:
 		l.next = began + lookEvery
+		l.hurried.Store(0)
 	}
 	l.schedule()
 	return l.failures == 3
