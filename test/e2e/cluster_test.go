@@ -30,6 +30,7 @@ func clusterAsApp(t *testing.T, masters int) (*redistest.Cluster, *redis.Cluster
 }
 
 func TestCluster(t *testing.T) {
+	t.Parallel()
 	cluster, client := clusterAsApp(t, 3)
 	s := newService(t, client, 10*time.Second)
 	admitted := together(600, func(i int) bool { return s.allow(member(i % 60)).Allowed })
@@ -79,6 +80,7 @@ func (s *service) userOn(server *redistest.Server) ratelimit.Call {
 }
 
 func TestFrozenShardLeavesTheOthersExact(t *testing.T) {
+	t.Parallel()
 	cluster := redistest.StartCluster(t, 3)
 	s := newService(t, cluster.Client(), 0)
 	sick, well := s.userOn(cluster.Masters[0]), s.userOn(cluster.Masters[1])
@@ -127,8 +129,10 @@ var quickFailover = []string{"--cluster-node-timeout", "1000", "--repl-ping-repl
 
 func TestClusterFailover(t *testing.T) {
 	needsLong(t)
+	t.Parallel()
 	for name, fail := range failures {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			cluster := redistest.StartCluster(t, 3, quickFailover...)
 			replica := cluster.AddReplica(cluster.Masters[0], quickFailover...)
 			s := newService(t, cluster.Client(), 0)
@@ -140,8 +144,10 @@ func TestClusterFailover(t *testing.T) {
 
 func TestSentinelFailover(t *testing.T) {
 	needsLong(t)
+	t.Parallel()
 	for name, fail := range failures {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			master := redistest.Start(t)
 			replica := redistest.StartReplica(t, master)
 			sentinel := redistest.StartSentinel(t, master, replica)
@@ -154,6 +160,7 @@ func TestSentinelFailover(t *testing.T) {
 
 func TestSlotsMigrateUnderLoad(t *testing.T) {
 	needsLong(t)
+	t.Parallel()
 	cluster, client := clusterAsApp(t, 2)
 	s := newService(t, client, loadTimeout)
 	const quota = 400

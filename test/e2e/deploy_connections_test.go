@@ -83,6 +83,7 @@ func TestIdleConnectionsWereClosed(t *testing.T) {
 }
 
 func TestFirstDecisionFindsAClosedConnection(t *testing.T) {
+	t.Parallel()
 	server, addr, config := redistest.StartTLS(t)
 	client := redistest.Closing(t, redis.NewClient(&redis.Options{Addr: addr, TLSConfig: config}))
 	require.NoError(t, client.Ping(t.Context()).Err())
@@ -92,6 +93,7 @@ func TestFirstDecisionFindsAClosedConnection(t *testing.T) {
 
 func TestConnectingTakesLongerThanTheTimeout(t *testing.T) {
 	needsLong(t)
+	t.Parallel()
 	for name, options := range map[string]func(*testing.T) *redis.Options{
 		"TLS and AUTH far away": func(t *testing.T) *redis.Options {
 			_, addr, config := redistest.StartTLS(t, appUser("+select")...)
@@ -112,6 +114,7 @@ func TestConnectingTakesLongerThanTheTimeout(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			s := newService(t, redistest.Closing(t, redis.NewClient(options(t))), 0)
 			require.True(t, s.allow(s.stranger()).Degraded)
 			redistest.Await(t, func() error {
@@ -128,6 +131,7 @@ func TestConnectingTakesLongerThanTheTimeout(t *testing.T) {
 
 func TestSmallPool(t *testing.T) {
 	needsLong(t)
+	t.Parallel()
 	for name, c := range map[string]struct {
 		options redis.Options
 		wrap    bool

@@ -20,6 +20,7 @@ import (
 type wrapped struct{ redis.UniversalClient }
 
 func TestHiddenShards(t *testing.T) {
+	t.Parallel()
 	ring := func(t *testing.T) (*redis.Ring, []*redistest.Server) {
 		shards := []*redistest.Server{redistest.Start(t), redistest.Start(t), redistest.Start(t)}
 		addrs := map[string]string{"a": shards[0].Addr, "b": shards[1].Addr, "c": shards[2].Addr}
@@ -103,6 +104,7 @@ func (noHello) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 
 func TestFailoverInsideAWrapper(t *testing.T) {
 	needsLong(t)
+	t.Parallel()
 	cluster := redistest.StartCluster(t, 3, quickFailover...)
 	master := cluster.Masters[0]
 	replica := cluster.AddReplica(master, quickFailover...)

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -207,9 +209,20 @@ func TestServerRefusesToWork(t *testing.T) {
 
 			fault.end(redisServer)
 			s.recovers(s.stranger())
-			s.loggedOneOutage()
 			s.awaitWritten()
-			assert.Equal(t, []int64{limit, 41, 0}, []int64{s.used(own("ann")), s.used(busy), s.used(own("cy"))}, "what was served")
+			wrong := 0.0
+			for user, served := range map[string]int64{"ann": limit, "busy": 41, "cy": 0} {
+				wrong += math.Abs(float64(s.used(own(user)) - served))
+			}
+			if strings.Contains(name, "TIME") || strings.Contains(name, "GETRANGE") {
+				// A script that stops at a denied command may have written before it.
+				s.awaitLogged("dropped=")
+				assert.LessOrEqual(t, wrong, float64(s.dropped()))
+				assert.Equal(t, 1, strings.Count(s.logged(), "outage started"))
+			} else {
+				assert.Zero(t, wrong)
+				s.loggedOneOutage()
+			}
 			require.NoError(t, s.ResetAll(t.Context(), busy))
 		})
 	}

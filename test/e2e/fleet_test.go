@@ -127,11 +127,19 @@ func TestAFleetSharesWhatWasLeftOfAnHour(t *testing.T) {
 		for i, c := range callers {
 			callers[i].admitted += c.reaches.flood(150, own(c.name))
 			assert.GreaterOrEqual(t, callers[i].admitted, 95, c.name)
+			assert.LessOrEqual(t, callers[i].admitted, c.most, c.name)
 		}
 		o.end()
 		f.awaitWritten()
+		lost := 0
+		for _, s := range f {
+			if o.losesCalls {
+				s.awaitLogged("dropped=")
+				lost += s.dropped()
+			}
+		}
 		for _, c := range callers {
-			assert.LessOrEqual(t, c.admitted+c.reaches.flood(150, own(c.name)), c.most, c.name)
+			assert.LessOrEqual(t, c.admitted+c.reaches.flood(150, own(c.name)), c.most+lost, c.name)
 		}
 	})
 }

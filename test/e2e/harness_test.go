@@ -8,7 +8,9 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -221,6 +223,16 @@ func (s *service) awaitLogged(text string) {
 		}
 		return nil
 	})
+}
+
+// dropped returns by how many units the log says that the store may be wrong.
+func (s *service) dropped() (units int) {
+	for _, match := range regexp.MustCompile(`dropped=(\d+)`).FindAllStringSubmatch(s.logged(), -1) {
+		n, err := strconv.Atoi(match[1])
+		require.NoError(s.t, err)
+		units += n
+	}
+	return units
 }
 
 // exhaust uses a caller's quota up, and has the next call refused.

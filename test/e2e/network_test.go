@@ -68,6 +68,8 @@ type outage struct {
 	server     *redistest.Server
 	connect    func() redis.UniversalClient
 	begin, end func()
+	// losesCalls says that nobody can know what became of the first calls of the outage.
+	losesCalls bool
 }
 
 // eachOutage runs a test for each way in which a server can fail.
@@ -88,6 +90,7 @@ func eachOutage(t *testing.T, test func(*testing.T, outage)) {
 			default:
 				proxy := redistest.StartProxy(t, server.Addr, 0)
 				addr = proxy.Addr
+				o.losesCalls = true
 				o.begin = func() {
 					path.refuse()
 					proxy.Silence()

@@ -15,6 +15,7 @@ import (
 
 func TestStoredOverrideReachesOtherInstancesAndHolds(t *testing.T) {
 	needsLong(t)
+	t.Parallel()
 	eachTopology(t, func(t *testing.T, connect func(*network) redis.UniversalClient, servers []*redistest.Server) {
 		ctx, path, until := t.Context(), new(network), time.Now().Add(time.Hour)
 		operator := newInstance(t, connect(new(network)), ratelimit.Options{Timeout: patient}, ratelimit.Per(1000, time.Hour))
@@ -48,6 +49,7 @@ func TestStoredOverrideReachesOtherInstancesAndHolds(t *testing.T) {
 }
 
 func TestABlockIsPutBackAfterRedisLosesIt(t *testing.T) {
+	t.Parallel()
 	for name, lose := range map[string]func(*testing.T, *redistest.Server){
 		"empty restart": func(_ *testing.T, server *redistest.Server) {
 			server.Kill()

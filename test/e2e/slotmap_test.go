@@ -69,8 +69,10 @@ func (m *stuckMap) open(server *redistest.Server) []*redis.Client {
 
 func TestFailoverWithAStuckSlotMap(t *testing.T) {
 	needsLong(t)
+	t.Parallel()
 	for name, known := range map[string]int{"with the replica": 1, "without the replica": 0} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			cluster := redistest.StartCluster(t, 3, quickFailover...)
 			master := cluster.Masters[0]
 			replica := cluster.AddReplica(master, quickFailover...)
@@ -93,6 +95,7 @@ func TestFailoverWithAStuckSlotMap(t *testing.T) {
 
 func TestFailoverBesideAnotherFrozenNode(t *testing.T) {
 	needsLong(t)
+	t.Parallel()
 	cluster := redistest.StartCluster(t, 3, quickFailover...)
 	master := cluster.Masters[0]
 	replica, bystander := cluster.AddReplica(master, quickFailover...), cluster.AddReplica(cluster.Masters[2], quickFailover...)

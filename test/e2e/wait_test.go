@@ -106,6 +106,7 @@ func TestWaitersNoticeLowerSettlements(t *testing.T) {
 
 func TestWaiterNoticesRoomMadeElsewhere(t *testing.T) {
 	needsLong(t)
+	t.Parallel()
 	tokens, slots := ratelimit.Quota{Limit: 10, Window: time.Hour, Meter: "tokens"}, ratelimit.Quota{Limit: 1, InFlight: true}
 	call := inOrg("ann", 10)
 	for name, c := range map[string]struct {

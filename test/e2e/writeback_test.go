@@ -131,8 +131,14 @@ func TestLoginsThatEndInAnOutageCountNoFailure(t *testing.T) {
 		}))
 		o.end()
 		s.awaitWritten()
-		require.NoError(t, s.Refund(t.Context(), s.allow(own("ann"))))
-		newAuditor(t, o.server.Client(), failures).settlesAt(own("ann"), 0)
+		auditor := newAuditor(t, o.server.Client(), failures)
+		if o.losesCalls { // A refund that may have arrived is not sent again.
+			s.awaitLogged("dropped=")
+			assert.LessOrEqual(t, auditor.usage(own("ann"))[0], int64(s.dropped()))
+			return
+		}
+		auditor.settlesAt(own("ann"), 0)
+		assert.True(t, s.allow(own("ann")).Allowed)
 	})
 }
 
