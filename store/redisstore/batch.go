@@ -176,6 +176,7 @@ func (b *batch) check(ctx context.Context, stem string) error {
 	err := process(ctx, client, b.conns != b.queue.singles, newCheck(ctx, stem))
 	b.heard = err == nil || isReply(err)
 	if b.heard {
+		b.conns.checked()
 		return nil
 	}
 	return err

@@ -74,6 +74,14 @@ func (c *connections) idle(now time.Time) bool {
 	return c.held == 0 && (age > staleAfter || c.pool.tls && age > staleAfterTLS)
 }
 
+// checked notes that the most recently used connection has answered a check. Without
+// that, batches that take over each other's jobs would check again and again.
+func (c *connections) checked() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.answeredAt[0] = time.Now()
+}
+
 // acquire notes that a batch has a connection, and reports whether that
 // has lain beneath busier ones for so long that it may be closed.
 func (c *connections) acquire() (depth int, stale bool) {
