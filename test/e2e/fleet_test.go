@@ -52,6 +52,15 @@ func (f fleet) awaitWritten() {
 	}
 }
 
+// awaitDropped waits until each instance has logged lost replies, and returns their units.
+func (f fleet) awaitDropped() (units int) {
+	for _, s := range f {
+		s.awaitLogged("dropped=")
+		units += s.dropped()
+	}
+	return units
+}
+
 // spread makes n calls, taking the instances in turn, and returns how many passed.
 func (f fleet) spread(n int, c ratelimit.Call) (admitted int) {
 	for i := range n {
@@ -96,8 +105,15 @@ func TestAFreezeGivesANearlyUsedMonthNoFreshAllowance(t *testing.T) {
 				f.awaitWritten()
 				more += f.flood(20, own("ann"))
 				assert.GreaterOrEqual(t, more, 10)
+				auditor := newAuditor(t, connect(new(network)), monthly(1000))
+				if len(servers) > 1 && c.frozen == pastReadTimeout { // A cluster client gives its replies up.
+					lost := f.awaitDropped()
+					assert.LessOrEqual(t, more, 14+lost)
+					assert.InDelta(t, 990+more, auditor.usage(own("ann"))[0], float64(lost))
+					return
+				}
 				assert.LessOrEqual(t, more, 14)
-				newAuditor(t, connect(new(network)), monthly(1000)).settlesAt(own("ann"), int64(990+more))
+				auditor.settlesAt(own("ann"), int64(990+more))
 			})
 		})
 	}
@@ -132,11 +148,8 @@ func TestAFleetSharesWhatWasLeftOfAnHour(t *testing.T) {
 		o.end()
 		f.awaitWritten()
 		lost := 0
-		for _, s := range f {
-			if o.losesCalls {
-				s.awaitLogged("dropped=")
-				lost += s.dropped()
-			}
+		if o.losesCalls {
+			lost = f.awaitDropped()
 		}
 		for _, c := range callers {
 			assert.LessOrEqual(t, c.admitted+c.reaches.flood(150, own(c.name)), c.most+lost, c.name)

@@ -156,6 +156,7 @@ func TestASlotIsGivenBackWhileTheUsersShardIsDown(t *testing.T) {
 	needsLong(t)
 	t.Parallel()
 	slot := ratelimit.Quota{Limit: 1, InFlight: true, By: "all"}
+	all := ratelimit.Call{Route: "own", Keys: map[string]string{"all": "all"}}
 	cluster := redistest.StartCluster(t, 3)
 	auditor := newAuditor(t, cluster.Client(), slot)
 	var slots, users *redistest.Server
@@ -180,12 +181,12 @@ func TestASlotIsGivenBackWhileTheUsersShardIsDown(t *testing.T) {
 	} {
 		var mend func()
 		require.True(t, s.work(call, func(context.Context) {
-			auditor.comesTo(call, 1)
+			auditor.comesTo(all, 1)
 			mend = brieflyFail()
 		}))
 		time.Sleep(timeout)
 		mend()
-		auditor.settlesAt(call, 0)
+		auditor.settlesAt(all, 0)
 	}
 }
 
