@@ -417,3 +417,19 @@ func TestFinalHeadersOfARefusalBehindATimeoutHandler(t *testing.T) {
 	assert.Equal(t, http.StatusTooManyRequests, w.Code)
 	assert.Equal(t, "0", w.Header().Get("X-RateLimit-Remaining"))
 }
+
+func TestAKeptDecisionRefundsItsOwnChargeAfterLaterRequests(t *testing.T) {
+	var kept []ratelimit.Decision
+	policy := ratelimit.Policy{Default: quotas{{Name: "all", Limit: 10, Window: time.Hour}}}
+	l := newLimiter(t, memstore.New(nil), policy, ratelimit.Options{
+		User:    ratelimit.Header("User"),
+		Observe: observer(func(e ratelimit.Event) { kept = append(kept, e.Decision) }),
+	})
+	h := l.Handler(answering(http.StatusOK))
+	send(h, "GET /", "User", "ann")
+	send(h, "GET /", "User", "bob")
+
+	require.NoError(t, l.Refund(t.Context(), kept[0]))
+	assert.EqualValues(t, 0, used(t, l, ratelimit.Call{User: "ann"})["all"])
+	assert.EqualValues(t, 1, used(t, l, ratelimit.Call{User: "bob"})["all"])
+}
