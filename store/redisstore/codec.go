@@ -132,3 +132,7 @@ func appendUint(b []byte, width int, v int64) []byte {
 func uint48(b string) int64 {
 	return int64(b[0])<<40 | int64(b[1])<<32 | int64(b[2])<<24 | int64(b[3])<<16 | int64(b[4])<<8 | int64(b[5])
 }
+
+func uint40(b string) int64 {
+	return int64(b[0])<<32 | int64(b[1])<<24 | int64(b[2])<<16 | int64(b[3])<<8 | int64(b[4])
+}

@@ -34,11 +34,15 @@ const (
 	detailsSize      = 1 + 4*6 + 4
 	usualDetailsSize = 1 + 2*6
 	logHeadSize      = 29 + 12
+	slotsHeadSize    = 16
+	bucketSize       = 42
 
-	// No answer starts as details or a log do.
+	// No answer starts as details or a stored value do.
 	detailsTag      = "\x80"
 	usualDetailsTag = "\x81"
 	logMagic        = "RL"
+	slotsMagic      = "RS"
+	bucketMagic     = "RT"
 )
 
 // decode reads the reply to the call that encode made of the same requests. now is
@@ -124,17 +128,7 @@ type output struct {
 func (out *output) readAnswers(r *request, res *result, callers int) int {
 	for i := range res.answers {
 		q, a := r.quotaOf(i), &res.answers[i]
-		var rec record
-		if strings.HasPrefix(out.rest, logMagic) {
-			rec = readLogHead(out.next(logHeadSize), q.Key.Window, callers)
-		} else {
-			rec = readRecord(out.next(answerSize))
-		}
-		if strings.HasPrefix(out.rest, detailsTag) {
-			rec.readDetails(out.next(detailsSize))
-		} else if strings.HasPrefix(out.rest, usualDetailsTag) {
-			rec.readUsualDetails(out.next(usualDetailsSize))
-		}
+		rec := out.nextRecord(q.Key.Window, callers, len(r.charges) > 0)
 		if out.short {
 			return 0
 		}
@@ -156,6 +150,29 @@ func (out *output) readAnswers(r *request, res *result, callers int) int {
 		res.answers = nil
 	}
 	return callers
+}
+
+// nextRecord reads one answer and its details. Stored bytes answer for all the callers.
+func (out *output) nextRecord(window time.Duration, callers int, isCharge bool) record {
+	var rec record
+	switch {
+	case strings.HasPrefix(out.rest, logMagic):
+		rec = readLogHead(out.next(logHeadSize), window, callers)
+	case strings.HasPrefix(out.rest, slotsMagic):
+		rec = readSlotsHead(out.next(slotsHeadSize), isCharge)
+	case strings.HasPrefix(out.rest, bucketMagic):
+		rec = readBucket(out.next(bucketSize), window, callers)
+	default:
+		rec = readRecord(out.next(answerSize))
+	}
+
+	switch {
+	case strings.HasPrefix(out.rest, detailsTag):
+		rec.readDetails(out.next(detailsSize))
+	case strings.HasPrefix(out.rest, usualDetailsTag):
+		rec.readUsualDetails(out.next(usualDetailsSize))
+	}
+	return rec
 }
 
 // next returns some more bytes, or zeros if the reply is too short.
@@ -218,6 +235,30 @@ func readLogHead(b string, window time.Duration, callers int) record {
 		reset:   oldest + window.Milliseconds() - now,
 		id:      uint48(b[2:]),
 		time:    now,
+	}
+}
+
+// readSlotsHead reads the header of an in-flight count in which a slot was taken or released.
+func readSlotsHead(b string, taken bool) record {
+	used := int64(b[2])<<8 | int64(b[3])
+	rec := record{callers: 1, used: used, total: used}
+	if taken {
+		rec.status = statusHasReceipt
+	}
+	return rec
+}
+
+// readBucket reads a bucket that has admitted all the callers.
+func readBucket(b string, window time.Duration, callers int) record {
+	rate, spare := max(uint40(b[14:]), 1), uint40(b[37:])
+	return record{
+		status:  statusHasReceipt,
+		callers: callers,
+		used:    uint48(b[31:]),
+		total:   uint48(b[25:]),
+		reset:   (window.Milliseconds() - spare + rate - 1) / rate,
+		id:      uint48(b[19:]),
+		time:    uint48(b[8:]),
 	}
 }
 

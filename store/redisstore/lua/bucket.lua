@@ -18,7 +18,7 @@ local DEBT_SIZE = 11
 local MAX_WAIT = 100 * 365 * 24 * 3600 * 1000
 
 -- usual_bucket charges a bucket whose debt, in parts of a token, is small enough for plain arithmetic.
-local function usual_bucket(key, units, burst, window, at, callers)
+local function usual_bucket(key, units, burst, window, at)
   local rate = unpack(RATE, input, at + RATE_AT)
   local value = pcall('GETRANGE', key, '0', '42')
   local epoch, gross, total, debt = new_epoch, new_epoch, 0, 0
@@ -43,12 +43,11 @@ local function usual_bucket(key, units, burst, window, at, callers)
   end
   local spare = -debt % window
   local used = (debt + spare) / window
-  local reset = math.ceil((window - spare) / rate)
   gross = (gross + units) % WRAP
   total = (total + units) % WRAP
   value = pack(TOKENS, TOKENS_MAGIC, epoch, now, rate, gross, total, used, spare)
   local ttl = string.format('%d', math.ceil(debt / rate))
-  return pack(ANSWER, HAS_RECEIPT, callers, used, total, reset, gross, now), value, false, ttl, used, epoch, NEVER
+  return value, value, false, ttl, used, epoch, NEVER
 end
 
 -- divide returns the quotient and remainder of a * b / c, where c is at most 2^40. Lua's numbers

@@ -82,25 +82,47 @@ local function progress_end(counts_until)
   return rounded > now and rounded or ends
 end
 
--- usual_progress returns the details of the answer, the value to write or false, and its TTL or false.
-local function usual_progress(key, at, op, flags, units, used, epoch, counts_until)
-  local old = pcall('GETRANGE', key, '0', '-1')
-  if #old == 0 and old ~= '' then
-    return nil
+-- usual_shift returns the time and the units by which a record shifts the progress.
+local function usual_shift(at, op, flags, units, counts_until)
+  local ends, finished
+  if op == SETTLE then
+    ends, finished = unpack(FINISHED, input, at + FINISHED_AT)
+    return ends, -finished
+  elseif flags % (2 * IN_PROGRESS) >= IN_PROGRESS then
+    ends = progress_end(counts_until)
+    return ends, units
+  end
+  return 0, 0
+end
+
+-- usual_progress shifts the progress of a count that has been written, and returns the details of
+-- the answer. Most callers have one charge in progress at a time. So it stores what would then
+-- be right, in the command that reads the old value, and mends that if there are others.
+local function usual_progress(key, epoch, used, ends, units)
+  local stored, sum, old = '', 0, nil
+  if units > 0 then
+    stored = pack(PROGRESS_AND_SECOND, PROGRESS_MAGIC, epoch, units, ends, units)
+    sum = units
+    old = pcall('SET', key, stored, 'PX', PROGRESS_TTL, 'GET')
+  elseif units < 0 then
+    old = pcall('SET', key, stored, 'XX', 'KEEPTTL', 'GET')
+  else
+    old = pcall('GETRANGE', key, '0', '-1')
+    stored = old
   end
 
-  local begun, value, sum = 0, nil, nil
-  if op == SETTLE then
-    local its_end, finished = unpack(FINISHED, input, at + FINISHED_AT)
-    value, sum = shift_progress(used > 0 and old or '', epoch, its_end, -finished)
-  else
-    if flags % (2 * IN_PROGRESS) >= IN_PROGRESS then
-      begun = progress_end(counts_until)
+  if old and old ~= '' then
+    if #old == 0 then -- An error. If the key's type is not the cause, this raises it.
+      call('SET', key, sum > 0 and stored or '', 'PX', PROGRESS_TTL)
+    else
+      local value
+      value, sum = shift_progress(used > sum and old or '', epoch, ends, units)
+      if value ~= stored then
+        call('SET', key, value, 'KEEPTTL')
+      end
     end
-    value, sum = shift_progress(used > units and old or '', epoch, begun, begun > 0 and units or 0)
   end
-  local details = sum > 0 and pack(USUAL_DETAILS, USUAL_DETAILS_TAG, sum < used and sum or used, begun) or ''
-  return details, value ~= old and value, begun > 0 and PROGRESS_TTL
+  return sum > 0 and pack(USUAL_DETAILS, USUAL_DETAILS_TAG, sum < used and sum or used, units > 0 and ends or 0) or ''
 end
 
 local function shift(step, ends, units)

@@ -68,8 +68,8 @@ local BAN_ALONE = HAS_BAN / 256 -- as the flags' first byte
 -- The reply is Redis's time, and then an answer for each record. If only some callers of a
 -- request are admitted, another set of answers follows for the others.
 local ANSWER = '>I1I1I6I6I6I6I6' -- status, callers, used, total, reset, and the receipt's ID and time
--- The usual charge on a sliding count answers instead with the log's header and newest entry.
--- They are packed already, which saves a tenth of the work. Either may be followed by
+-- usual.lua answers instead with stored bytes where it can, since they are packed already: a log's
+-- header and newest entry, the header of some slots, or a bucket. Any answer may be followed by
 local DETAILS = '>I1I6I6I6I6I4' -- DETAILS_TAG, wait, ban, units in progress, end of progress, alerts
 local DETAILS_TAG = 128
 local USUAL_DETAILS = '>I1I6I6' -- or by USUAL_DETAILS_TAG, units in progress, end of progress

@@ -35,9 +35,10 @@ local function usual_slots(key, units, limit, lease, lease_text, at, op)
     if not place or place % SLOT_SIZE ~= 1 then
       return nil
     end
-    used = math.max(used - unpack('>I2', value, place + SLOT_ID_SIZE), 0)
+    local freed = unpack('>I2', value, place + SLOT_ID_SIZE)
+    local header = pack(SLOTS, SLOTS_MAGIC, used > freed and used - freed or 0, earliest, latest)
     local others = #value > 2 * SLOT_SIZE and sub(value, SLOT_SIZE + 1, place - 1) .. sub(value, place + SLOT_SIZE) or ''
-    return pack(ANSWER, 0, 1, used, used, 0, 0, 0), pack(SLOTS, SLOTS_MAGIC, used, earliest, latest) .. others, false, used == 0 and '1'
+    return header, header .. others, false, used <= freed and '1'
   elseif used + units > limit then
     return nil
   end
@@ -46,9 +47,8 @@ local function usual_slots(key, units, limit, lease, lease_text, at, op)
   earliest = (used == 0 or ends < earliest) and ends or earliest
   latest = (used == 0 or ends > latest) and ends or latest
   local held = used > 0 and sub(value, SLOT_SIZE + 1) or ''
-  used = used + units
-  value = pack(SLOTS, SLOTS_MAGIC, used, earliest, latest) .. held .. id .. pack(HOLD, units, ends)
-  return pack(ANSWER, HAS_RECEIPT, 1, used, used, 0, 0, 0), value, false, ends == latest and lease_text
+  local header = pack(SLOTS, SLOTS_MAGIC, used + units, earliest, latest)
+  return header, header .. held .. id .. pack(HOLD, units, ends), false, ends == latest and lease_text
 end
 
 local function count_slot(slots, units, ends)

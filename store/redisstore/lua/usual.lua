@@ -28,7 +28,7 @@ local byte, key_names = string.byte, KEYS
 
 -- left lists the requests that are not finished, with the places of their next record and answer.
 local left
--- A request's charges are written together, so all but the last wait here.
+-- A request's charges are written together, so all but the last wait here. It is made with room for three.
 local waiting
 
 while input_at < #input do
@@ -54,7 +54,7 @@ while input_at < #input do
     elseif kind == IN_FLIGHT then
       answer, bytes, offset, ttl = usual_slots(key, units, capacity, span, span_text, at, op)
     else
-      answer, bytes, offset, ttl, used, epoch, counts_until = usual_bucket(key, units, capacity, span, at, callers)
+      answer, bytes, offset, ttl, used, epoch, counts_until = usual_bucket(key, units, capacity, span, at)
     end
     if not answer then
       break
@@ -62,18 +62,14 @@ while input_at < #input do
     answering = answering + 1
     reply[answering] = answer
 
-    local progress_key, progress, progress_ttl
+    local progress_key, ends, shifted
     if sides > 0 then
       if sides ~= BAN_ALONE then
         index = index + 1
         progress_key = key_names[index]
-        local details
-        details, progress, progress_ttl = usual_progress(progress_key, at, op, flags, units, used, epoch, counts_until)
-        if not details then
-          break
-        end
+        ends, shifted = usual_shift(at, op, flags, units, counts_until)
         answering = answering + 1
-        reply[answering] = details
+        reply[answering] = ''
       end
       if sides >= BAN_ALONE
           and (pcall('GETRANGE', key_names[index + 1], '0', '0') ~= '' or pcall('GETRANGE', key_names[index + 2], '0', '0') ~= '') then
@@ -83,28 +79,29 @@ while input_at < #input do
 
     at = at + size_high * 256 + size_low
     if i < records and op == CHARGE then
-      waiting = waiting or {false, false, false, false, false, false, false, false, false, false, false, false}
+      waiting = waiting or {false, false, false, false, false, false, false, false, false, false, false, false, false, false, false}
       waiting[waits + 1] = key
       waiting[waits + 2] = bytes
       waiting[waits + 3] = offset
       waiting[waits + 4] = ttl
-      waits = waits + 4
-      if progress then
-        waiting[waits + 1] = progress_key
-        waiting[waits + 2] = progress
-        waiting[waits + 3] = false
-        waiting[waits + 4] = progress_ttl
-        waits = waits + 4
-      end
+      waiting[waits + 5] = progress_key and {key = progress_key, epoch = epoch, used = used, ends = ends, units = shifted, place = answering} or false
+      waits = waits + 5
     else
-      for w = 1, waits, 4 do
+      local details
+      for w = 1, waits, 5 do
         usual_write(waiting[w], waiting[w + 1], waiting[w + 2], waiting[w + 3])
+        local progress = waiting[w + 4]
+        if progress then
+          details = usual_progress(progress.key, progress.epoch, progress.used, progress.ends, progress.units)
+          reply[progress.place] = details
+        end
       end
       if bytes then
         usual_write(key, bytes, offset, ttl)
       end
-      if progress then
-        usual_write(progress_key, progress, false, progress_ttl)
+      if progress_key then
+        details = usual_progress(progress_key, epoch, used, ends, shifted)
+        reply[answering] = details
       end
       first = at
       made = i
