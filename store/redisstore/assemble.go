@@ -19,7 +19,7 @@ var (
 	luaFunction = regexp.MustCompile(`(?ms)^local function (\w+)\((.*?)\)(.*?)^end$`)
 	luaLocals   = regexp.MustCompile(`(?:local|for) (\w+(?:, \w+)*)`)
 	luaCall     = regexp.MustCompile(`(?m)^ +(?:([\w, ]+) = )?(\w+)\((.*)\) *$`)
-	luaReturn   = regexp.MustCompile(`return (.*)`)
+	luaReturn   = regexp.MustCompile(`return .*`)
 )
 
 func replaceWords(source string, replacements map[string]string) string {
@@ -50,8 +50,8 @@ type function struct {
 }
 
 // inlineCalls writes the body of a function of the library in place of each line "f(x, y)" or
-// "a, b = f(x, y)" that calls it. Such a function must not assign to a parameter, or return from
-// within a loop, and its arguments hold no commas.
+// "a, b = f(x, y)" that calls it. Such a function must not assign to a parameter, return from
+// within a loop, or return the several results of a call. No result may be an argument too.
 func inlineCalls(source, library string) string {
 	functions := map[string]function{}
 	for _, match := range luaFunction.FindAllStringSubmatch(library, -1) {
@@ -63,7 +63,7 @@ func inlineCalls(source, library string) string {
 		if !ok {
 			return line
 		}
-		return inlineCalls(f.inline(call[1], strings.Split(call[3], ", ")), library)
+		return inlineCalls(f.inline(call[1], splitList(call[3])), library)
 	})
 }
 
@@ -88,9 +88,39 @@ func (f function) inline(results string, arguments []string) string {
 			fmt.Fprintf(&block, "local %s = %s\n", names[parameter], arguments[i])
 		}
 	}
-	block.WriteString(luaReturn.ReplaceAllString(replaceWords(f.body, names), results+" = $1 break"))
+	block.WriteString(luaReturn.ReplaceAllStringFunc(replaceWords(f.body, names), func(line string) string {
+		return assignments(strings.Split(results, ", "), splitList(strings.TrimPrefix(line, "return "))) + "break"
+	}))
 	block.WriteString("until true")
 	return block.String()
+}
+
+// assignments sets one variable at a time, which takes Lua half the steps of setting all at once.
+func assignments(variables, values []string) string {
+	var text strings.Builder
+	for i, variable := range variables {
+		value := "nil"
+		if i < len(values) {
+			value = values[i]
+		}
+		fmt.Fprintf(&text, "%s = %s ", variable, value)
+	}
+	return text.String()
+}
+
+// splitList splits a list of expressions at the commas outside parentheses.
+func splitList(list string) []string {
+	var items []string
+	depth := 0
+	for part := range strings.SplitSeq(list, ", ") {
+		if depth > 0 {
+			items[len(items)-1] += ", " + part
+		} else {
+			items = append(items, part)
+		}
+		depth += strings.Count(part, "(") - strings.Count(part, ")")
+	}
+	return items
 }
 
 // withoutUsualFunctions drops the functions that only lua/usual.lua calls.

@@ -53,6 +53,16 @@ func TestStoredLog(t *testing.T) {
 	assert.Equal(t, store.Answer{Used: 9, Total: 8, Exceeded: true, Wait: 7199 * time.Second, ResetAfter: 7199 * time.Second}, take(t, c, ch)[0])
 }
 
+func TestStoredLogAfterARefund(t *testing.T) {
+	c := newClocked(t)
+	ch := costing(2, charge(7, 10, 2*time.Hour))
+	receipts := c.longLog(ch, 2)
+	adjust(t, c, settlement(ch, 2, receipts[1]))
+	c.holds(keyOf7("7200000"),
+		"524c ............ 01 0001 000000000000 000000000000 01a3185c5001  ............ ............  01a3185c5001 000000000002")
+	assert.EqualValues(t, 2, usedOf(t, c, ch))
+}
+
 func TestStoredSumsSlotsAndBans(t *testing.T) {
 	c := newClocked(t)
 	charges := []store.Charge{
@@ -366,4 +376,41 @@ func TestUnreadableSideKeysCountAsNone(t *testing.T) {
 	}
 	a := take(t, c, ch)[0]
 	assert.Equal(t, []int64{2, 1, 1}, []int64{a.Used, a.InProgress, int64(a.Alerts)})
+}
+
+func TestUnreadableProgressIsReplacedByAnyRecord(t *testing.T) {
+	c := newClocked(t)
+	ch := inProgress(ofKind(store.Daily, 7, 10))
+	receipt := take(t, c, ch)[0].Receipt
+	spoil := func() {
+		c.Do("del", keyOf7("progress:day"))
+		c.Do("rpush", keyOf7("progress:day"), "x")
+	}
+
+	spoil()
+	assert.Zero(t, adjust(t, c, store.Change{Op: store.Settle, Quota: ch.Quota, Receipt: receipt, Finished: 1})[0].InProgress)
+	spoil()
+	assert.Zero(t, adjust(t, c, addition(ch, 1))[0].InProgress)
+	spoil()
+	assert.EqualValues(t, 1, take(t, c, ch)[0].InProgress)
+	assert.EqualValues(t, 2, take(t, c, ch)[0].InProgress)
+	assert.Positive(t, c.Admin.PTTL(t.Context(), keyOf7("progress:day")).Val())
+}
+
+func TestProgressThatCannotBeWrittenFailsItsCall(t *testing.T) {
+	c := newClocked(t)
+	ch := inProgress(ofKind(store.Daily, 7, 10))
+	receipt := take(t, c, ch)[0].Receipt
+	c.Do("config", "set", "maxmemory", 1)
+	_, err := c.Adjust(t.Context(), []store.Change{{Op: store.Settle, Quota: ch.Quota, Receipt: receipt, Finished: 1}})
+	assert.ErrorContains(t, err, "OOM")
+}
+
+func TestSettlementLeavesNoKeyWithoutATTL(t *testing.T) {
+	c := newClocked(t)
+	ch := inProgress(ofKind(store.Daily, 7, 10))
+	receipt := take(t, c, ch)[0].Receipt
+	require.Equal(t, 1, c.Evict("*progress*"))
+	adjust(t, c, store.Change{Op: store.Settle, Quota: ch.Quota, Receipt: receipt, Finished: 1})
+	assert.Zero(t, c.Admin.Exists(t.Context(), keyOf7("progress:day")).Val())
 }

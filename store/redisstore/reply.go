@@ -29,20 +29,20 @@ const (
 )
 
 const (
-	timeSize         = 6
-	answerSize       = 2 + 5*6
-	detailsSize      = 1 + 4*6 + 4
-	usualDetailsSize = 1 + 2*6
-	logHeadSize      = 29 + 12
-	slotsHeadSize    = 16
-	bucketSize       = 42
+	timeSize      = 6
+	answerSize    = 2 + 5*6
+	detailsSize   = 1 + 4*6 + 4
+	progressSize  = 14 + 12
+	logHeadSize   = 29 + 12
+	slotsHeadSize = 16
+	bucketSize    = 42
 
 	// No answer starts as details or a stored value do.
-	detailsTag      = "\x80"
-	usualDetailsTag = "\x81"
-	logMagic        = "RL"
-	slotsMagic      = "RS"
-	bucketMagic     = "RT"
+	detailsTag    = "\x80"
+	logMagic      = "RL"
+	slotsMagic    = "RS"
+	bucketMagic   = "RT"
+	progressMagic = "RG"
 )
 
 // decode reads the reply to the call that encode made of the same requests. now is
@@ -169,8 +169,8 @@ func (out *output) nextRecord(window time.Duration, callers int, isCharge bool) 
 	switch {
 	case strings.HasPrefix(out.rest, detailsTag):
 		rec.readDetails(out.next(detailsSize))
-	case strings.HasPrefix(out.rest, usualDetailsTag):
-		rec.readUsualDetails(out.next(usualDetailsSize))
+	case strings.HasPrefix(out.rest, progressMagic):
+		rec.readProgress(out.next(progressSize))
 	}
 	return rec
 }
@@ -270,9 +270,9 @@ func (rec *record) readDetails(b string) {
 	rec.alerts = binary.BigEndian.Uint32([]byte(b[25:]))
 }
 
-func (rec *record) readUsualDetails(b string) {
-	rec.inProgress = uint48(b[1:])
-	rec.progressEnd = uint48(b[7:])
+func (rec *record) readProgress(b string) {
+	rec.inProgress = uint48(b[8:])
+	rec.progressEnd = uint48(b[14:])
 }
 
 func millis(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }

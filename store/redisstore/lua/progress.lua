@@ -13,7 +13,7 @@ local PROGRESS_SIZE = 14
 local PROGRESS_MAGIC = 21063
 local SECOND = '>I6I6'
 local SECOND_SIZE = 12
-local PROGRESS_AND_TIME = '>I2I6I6I6'
+local PROGRESS_SUM_AT = 9
 local PROGRESS_AND_SECOND = '>I2I6I6I6I6'
 local PROGRESS_LEASE = 30000
 local PROGRESS_TTL = '30000'
@@ -52,12 +52,8 @@ end
 local function shift_progress(value, epoch, ends, units)
   local sum, earlier, held, later = 0, '', 0, ''
   if #value > PROGRESS_SIZE and #value % SECOND_SIZE == PROGRESS_SIZE % SECOND_SIZE then
-    local magic, its_epoch, its_sum, earliest = unpack(PROGRESS_AND_TIME, value, 1)
-    local is_ours = magic == PROGRESS_MAGIC and its_epoch == epoch
-    if is_ours and #value == PROGRESS_SIZE + SECOND_SIZE and earliest == ends and ends > now then
-      sum = its_sum
-      held = its_sum
-    elseif is_ours then
+    local magic, its_epoch, its_sum = unpack(PROGRESS, value, 1)
+    if magic == PROGRESS_MAGIC and its_epoch == epoch then
       sum, earlier, held, later = split_progress(value, its_sum, ends)
     end
   end
@@ -69,8 +65,6 @@ local function shift_progress(value, epoch, ends, units)
     return '', 0
   elseif held == 0 then
     return pack(PROGRESS, PROGRESS_MAGIC, epoch, sum) .. earlier .. later, sum
-  elseif earlier == '' and later == '' then
-    return pack(PROGRESS_AND_SECOND, PROGRESS_MAGIC, epoch, sum, ends, held), sum
   end
   return pack(PROGRESS, PROGRESS_MAGIC, epoch, sum) .. earlier .. pack(SECOND, ends, held) .. later, sum
 end
@@ -99,30 +93,34 @@ end
 -- the answer. Most callers have one charge in progress at a time. So it stores what would then
 -- be right, in the command that reads the old value, and mends that if there are others.
 local function usual_progress(key, epoch, used, ends, units)
-  local stored, sum, old = '', 0, nil
+  local stored, old = '', nil
   if units > 0 then
     stored = pack(PROGRESS_AND_SECOND, PROGRESS_MAGIC, epoch, units, ends, units)
-    sum = units
     old = pcall('SET', key, stored, 'PX', PROGRESS_TTL, 'GET')
   elseif units < 0 then
     old = pcall('SET', key, stored, 'XX', 'KEEPTTL', 'GET')
   else
     old = pcall('GETRANGE', key, '0', '-1')
-    stored = old
   end
 
-  if old and old ~= '' then
-    if #old == 0 then -- An error. If the key's type is not the cause, this raises it.
-      call('SET', key, sum > 0 and stored or '', 'PX', PROGRESS_TTL)
-    else
-      local value
-      value, sum = shift_progress(used > sum and old or '', epoch, ends, units)
-      if value ~= stored then
-        call('SET', key, value, 'KEEPTTL')
-      end
+  if not old or old == '' then
+    return stored
+  elseif #old == 0 then -- An error, which this raises unless the key's type is its cause.
+    call('SET', key, stored, 'PX', PROGRESS_TTL)
+    return stored
+  elseif units < 0 and #old == PROGRESS_SIZE + SECOND_SIZE then
+    local sum, its_end = unpack(SECOND, old, PROGRESS_SUM_AT)
+    if sum == -units and its_end == ends then
+      return stored
     end
   end
-  return sum > 0 and pack(USUAL_DETAILS, USUAL_DETAILS_TAG, sum < used and sum or used, units > 0 and ends or 0) or ''
+
+  local value, sum
+  value, sum = shift_progress(used > units and used > 0 and old or '', epoch, ends, units)
+  if value ~= (units == 0 and old or stored) then
+    call('SET', key, value, 'KEEPTTL')
+  end
+  return pack(PROGRESS_AND_SECOND, PROGRESS_MAGIC, epoch, sum < used and sum or used, units > 0 and ends or 0, 0)
 end
 
 local function shift(step, ends, units)

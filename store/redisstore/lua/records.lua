@@ -17,7 +17,8 @@ local USUAL = 8 -- added to the mode of a request that usual.lua may try
 -- The span is a window, a slot's lease, or the longest period of a calendar kind.
 -- It comes again as text, padded with zeros to 12 bytes, since Lua is slow to write numbers.
 local RECORD = '>I2I2I1I1I2I5I5I5' -- size, index in KEYS, operation, kind, flags, capacity, units, span
-local AMOUNTS = '>I5I5I5s' -- the last three of those, and the text
+local AMOUNTS = '>I5I5I5' -- the last three of those
+local AMOUNTS_AND_TEXT = '>I5I5I5s'
 local AMOUNTS_AT = 8
 local RATE = '>I5' -- a bucket's limit; that of any other count is its capacity
 local RATE_AT = 35
@@ -72,8 +73,7 @@ local ANSWER = '>I1I1I6I6I6I6I6' -- status, callers, used, total, reset, and the
 -- header and newest entry, the header of some slots, or a bucket. Any answer may be followed by
 local DETAILS = '>I1I6I6I6I6I4' -- DETAILS_TAG, wait, ban, units in progress, end of progress, alerts
 local DETAILS_TAG = 128
-local USUAL_DETAILS = '>I1I6I6' -- or by USUAL_DETAILS_TAG, units in progress, end of progress
-local USUAL_DETAILS_TAG = 129
+-- or by the header and one sum of a progress value, which give the units in progress and their end.
 
 -- A status is one of these failures, after which nothing has been written,
 local EXPIRED = 1

@@ -25,6 +25,8 @@ local ENTRY_SIZE = 12
 local GAP = 24
 local FRONT_SIZE = 329 -- the header, a whole gap and one entry
 local FRONT_END = '328'
+local GAP_OFFSET = '8'
+local FIRST_TOTAL_OFFSET = '35' -- if there is no gap
 local MAX_ENTRIES = 1100
 local LOG_AND_ENTRY = '>I2I6I1I2I6I6I6I6I6'
 local PAGE_SIZE = 8 * ENTRY_SIZE
@@ -109,23 +111,24 @@ local function usual_discount(key, units, limit, window, at)
 
   local time, total, time_before, total_before = unpack(entries > 1 and '>I6I6I6I6' or ENTRY, front, first + 1)
   local used = (total - floor_total) % WRAP - units
-  local kept = (total - (total_before or floor_total)) % WRAP - units
-  if oldest + window <= now or charged + window <= now or oldest > time or floor_time >= oldest or used > limit
-      or kept < 0 or used - kept < entries - 1 or units > 0 and charged ~= time or units == 0 and kept == 0 then
+  local kept = (total - (total_before or floor_total)) % WRAP - units -- in the newest entry
+  if oldest > time or floor_time >= oldest or kept + units == 0 or used - kept < entries - 1 then
+    return nil
+  elseif oldest + window <= now or used > limit or kept < 0 or charged ~= time and (units > 0 or charged + window <= now) then
     return nil
   end
   total = (total - units) % WRAP
   local answer = pack(ANSWER, 0, 1, used, total, used > 0 and oldest + window - now or 0, 0, 0)
 
   if kept > 0 then
-    local offset = gap == 0 and '35' or string.format('%d', first + 6)
+    local offset = gap == 0 and FIRST_TOTAL_OFFSET or string.format('%d', first + 6)
     return answer, units > 0 and pack('>I6', total), offset, false, used, epoch
   elseif entries == 1 then
     return answer, pack(LOG, LOG_MAGIC, epoch, 0, 0, time, floor_total, oldest), false, '1', used, epoch
   end
   -- The emptied entry becomes a free slot.
   local ttl = string.format('%d', time_before + window - now)
-  return answer, pack('>I1I2', gap + 1, entries - 1), '8', ttl, used, epoch
+  return answer, pack('>I1I2', gap + 1, entries - 1), GAP_OFFSET, ttl, used, epoch
 end
 
 local function empty(locked)

@@ -1,7 +1,7 @@
 -- Goes through the requests of a call, and makes the usual ones: charges that all fit, and
 -- plain settlements and releases, on counts that are in good order and have no ban's key.
 -- It leaves the others, unwritten, to the files that follow. Since it works on values, and
--- script.go writes out the functions that it calls, it costs Redis half of what they do.
+-- assemble.go writes out the functions that it calls, it costs Redis half of what they do.
 --
 -- The usual function of a kind returns nil if anything is unusual, and otherwise
 --
@@ -28,18 +28,19 @@ local byte, key_names = string.byte, KEYS
 
 -- left lists the requests that are not finished, with the places of their next record and answer.
 local left
--- A request's charges are written together, so all but the last wait here. It is made with room for three.
+-- A request's charges are written together, so the writes of all but the last wait here, in fives.
 local waiting
 
 while input_at < #input do
   local mode, records, callers = byte(input, input_at, input_at + 2)
   local at = input_at + REQUEST_SIZE
-  local first, made, answering, waits = at, 0, answered, 0
+  local unmade, made = at, 0 -- the first record that is not made, and how many are
+  local answering, waits = answered, 0
 
   for i = 1, mode >= USUAL and now <= first_deadline and records or 0 do
-    -- The first fields of a RECORD are cheaper to read as bytes.
+    -- The first fields of a RECORD are cheaper to read as bytes. The first byte of its flags is the sides.
     local size_high, size_low, index_high, index_low, op, kind, sides, flags = byte(input, at, at + 7)
-    local capacity, units, span, span_text = unpack(AMOUNTS, input, at + AMOUNTS_AT)
+    local capacity, units, span, span_text = unpack(op == SETTLE and AMOUNTS or AMOUNTS_AND_TEXT, input, at + AMOUNTS_AT)
     local index = index_high * 256 + index_low
     local key = key_names[index]
     units = units * callers
@@ -68,8 +69,6 @@ while input_at < #input do
         index = index + 1
         progress_key = key_names[index]
         ends, shifted = usual_shift(at, op, flags, units, counts_until)
-        answering = answering + 1
-        reply[answering] = ''
       end
       if sides >= BAN_ALONE
           and (pcall('GETRANGE', key_names[index + 1], '0', '0') ~= '' or pcall('GETRANGE', key_names[index + 2], '0', '0') ~= '') then
@@ -79,12 +78,17 @@ while input_at < #input do
 
     at = at + size_high * 256 + size_low
     if i < records and op == CHARGE then
-      waiting = waiting or {false, false, false, false, false, false, false, false, false, false, false, false, false, false, false}
+      waiting = waiting or {}
       waiting[waits + 1] = key
       waiting[waits + 2] = bytes
       waiting[waits + 3] = offset
       waiting[waits + 4] = ttl
-      waiting[waits + 5] = progress_key and {key = progress_key, epoch = epoch, used = used, ends = ends, units = shifted, place = answering} or false
+      waiting[waits + 5] = false
+      if progress_key then
+        answering = answering + 1
+        reply[answering] = ''
+        waiting[waits + 5] = {key = progress_key, epoch = epoch, used = used, ends = ends, units = shifted, place = answering}
+      end
       waits = waits + 5
     else
       local details
@@ -101,9 +105,12 @@ while input_at < #input do
       end
       if progress_key then
         details = usual_progress(progress_key, epoch, used, ends, shifted)
-        reply[answering] = details
+        if details ~= '' then
+          answering = answering + 1
+          reply[answering] = details
+        end
       end
-      first = at
+      unmade = at
       made = i
       answered = answering
     end
@@ -114,7 +121,7 @@ while input_at < #input do
     at = input_at + REQUEST_SIZE + size
     answered = answered + 1
     left = left or {}
-    left[#left + 1] = {request = input_at, record = first, records = records - made, answer = answered}
+    left[#left + 1] = {request = input_at, record = unmade, records = records - made, answer = answered}
     reply[answered] = ''
   end
   input_at = at
