@@ -87,5 +87,5 @@ func TestOutsideModuleRunsTheREADMESnippet(t *testing.T) {
 	url := "http://" + addr + "/reports"
 	require.Eventually(t, func() bool { status, _ := report(t, url, "bob"); return status == 200 }, 10*time.Second, 20*time.Millisecond)
 	threeThenRefused(t, url)
-	assert.Len(t, server.Keys(), 2)
+	assert.Len(t, countKeys(server), 2)
 }
