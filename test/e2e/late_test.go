@@ -102,8 +102,8 @@ func TestLateRepliesRefuseNobodyAndLeaveEveryCountTrue(t *testing.T) {
 			}
 		})
 	}
-	for _, ms := range []time.Duration{100, 300, 200, 270, 150, 300, 240, 260} {
-		proxy.SetDelay(ms * time.Millisecond)
+	for _, ms := range []int{100, 300, 200, 270, 150, 300, 240, 260} {
+		proxy.SetDelay(time.Duration(ms) * time.Millisecond)
 		time.Sleep(400 * time.Millisecond)
 	}
 	proxy.SetDelay(0)

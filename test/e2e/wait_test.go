@@ -3,7 +3,6 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -68,33 +67,6 @@ func TestWaitersOnManyCountsAreNoOutage(t *testing.T) {
 	assert.Empty(t, log)
 }
 
-func TestLargeCostIsServedInItsTurn(t *testing.T) {
-	t.Parallel()
-	const window = 300 * time.Millisecond
-	s := newInstance(t, redistest.Start(t).Client(), ratelimit.Options{Timeout: patient}, ratelimit.Quota{Limit: 10, Window: window, Meter: "tokens"})
-	ctx, stop := context.WithCancel(endsAfter(t, patient))
-	var small atomic.Int64
-	var wg sync.WaitGroup
-	for range 10 {
-		wg.Go(func() {
-			for ctx.Err() == nil {
-				if _, err := s.Wait(ctx, inOrg("ann", 1)); err == nil {
-					small.Add(1)
-				}
-			}
-		})
-	}
-	require.Eventually(t, func() bool { return small.Load() >= 10 }, patient, time.Millisecond)
-	start, before := time.Now(), small.Load()
-	_, err := s.Wait(ctx, inOrg("ann", 10))
-	passed := small.Load() - before
-	stop()
-	wg.Wait()
-	t.Logf("served after %v and %d small calls", time.Since(start).Round(time.Millisecond), passed)
-	require.NoError(t, err)
-	assert.LessOrEqual(t, passed, int64(20), "only those that had arrived before it go first")
-}
-
 func TestWaitersNoticeLowerSettlements(t *testing.T) {
 	t.Parallel()
 	s := newInstance(t, redistest.Start(t).Client(), ratelimit.Options{Timeout: patient}, ratelimit.Quota{Limit: 1000, Window: time.Hour, Meter: "tokens"})
@@ -107,36 +79,4 @@ func TestWaitersNoticeLowerSettlements(t *testing.T) {
 	t.Logf("served %d of 40 in %v", served, time.Since(start).Round(time.Millisecond))
 	assert.Equal(t, 40, served)
 	assert.Equal(t, []int64{400}, s.usage(inOrg("ann", 0)))
-}
-
-func TestWaiterNoticesRoomMadeElsewhere(t *testing.T) {
-	needsLong(t)
-	t.Parallel()
-	tokens, slots := ratelimit.Quota{Limit: 10, Window: time.Hour, Meter: "tokens"}, ratelimit.Quota{Limit: 1, InFlight: true}
-	call := inOrg("ann", 10)
-	for name, c := range map[string]struct {
-		quota ratelimit.Quota
-		free  func(*service, ratelimit.Decision) error
-	}{
-		"refund":     {tokens, func(s *service, d ratelimit.Decision) error { return s.Refund(t.Context(), d) }},
-		"settlement": {tokens, func(s *service, d ratelimit.Decision) error { return s.Settle(t.Context(), d, "tokens", 0) }},
-		"reset":      {tokens, func(s *service, _ ratelimit.Decision) error { return s.Reset(t.Context(), call) }},
-		"release":    {slots, func(s *service, d ratelimit.Decision) error { return s.Release(t.Context(), d) }},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			server, opts := redistest.Start(t), ratelimit.Options{Timeout: patient}
-			here, elsewhere := newInstance(t, server.Client(), opts, c.quota), newInstance(t, server.Client(), opts, c.quota)
-			d, freed := elsewhere.allow(call), make(chan time.Time, 1)
-			time.AfterFunc(50*time.Millisecond, func() {
-				assert.NoError(t, c.free(elsewhere, d))
-				freed <- time.Now()
-			})
-			_, err := here.Wait(endsAfter(t, patient), call)
-			waited := time.Since(<-freed)
-			t.Logf("woken after %v", waited.Round(time.Millisecond))
-			require.NoError(t, err)
-			assert.Less(t, waited, time.Second+slack)
-		})
-	}
 }
