@@ -97,7 +97,7 @@ func TestTheLoginPageShowsTheTestedPolicy(t *testing.T) {
 	block := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(read(t, "docs/login.md"))
 	require.NotNil(t, block)
 	assert.Contains(t, read(t, "_example/policy.yaml"), block[1])
-	assert.Contains(t, read(t, "example_login_test.go"), block[1])
+	assert.Contains(t, read(t, "example_recipes_test.go"), block[1])
 }
 
 // anchors returns the fragments that GitHub gives to a page's headings.
