@@ -3,9 +3,11 @@ package ratelimit
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/ratelimit/ratelimit/internal/rules"
 	"github.com/ratelimit/ratelimit/store"
@@ -31,7 +33,7 @@ func (l *Limiter) Peek(ctx context.Context, c Call) (Decision, error) {
 		return Decision{}, err
 	}
 	if err := l.guard.Peek(ctx, list.forGuard()); err != nil {
-		return Decision{}, peekError(ctx, err)
+		return Decision{}, adminError(ctx, err)
 	}
 	// A key that c leaves blank may be one that the caller really lacks. Its
 	// fallback count shows which, by being in use or not.
@@ -68,8 +70,8 @@ func (l *Limiter) matchNamed(c *caller) (m rules.Match, unnamed func(identity) b
 	return m, unnamed, err
 }
 
-// peekError is storeError for calls that stop when ctx ends.
-func peekError(ctx context.Context, err error) error {
+// adminError is storeError for the calls in this file, which stop when ctx ends.
+func adminError(ctx context.Context, err error) error {
 	if err != nil && ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -95,7 +97,7 @@ func (l *Limiter) PeekAll(ctx context.Context, c Call) ([]Usage, error) {
 			return nil, err
 		}
 		if err := l.guard.Peek(ctx, list.forGuard()); err != nil {
-			return nil, peekError(ctx, err)
+			return nil, adminError(ctx, err)
 		}
 		for i := range list {
 			if list[i].inUse() {
@@ -124,7 +126,7 @@ func compareUsage(a, b Usage) int {
 func (l *Limiter) listKeys(ctx context.Context, catalog rules.Catalog, id identity) (map[store.Key]bool, error) {
 	keys, err := l.guard.List(ctx, id.owner)
 	if err != nil {
-		return nil, peekError(ctx, err)
+		return nil, adminError(ctx, err)
 	}
 	for _, key := range slices.Collect(maps.Keys(keys)) {
 		if r, _ := catalog.Find(key, keys); r != nil {
@@ -231,7 +233,7 @@ func (l *Limiter) reset(ctx context.Context, keys []store.Key) error {
 	for _, key := range keys {
 		l.waiters.Wake(key)
 	}
-	return peekError(ctx, err)
+	return adminError(ctx, err)
 }
 
 // SetUsed makes the caller's count of one quota, named by Label or Name, hold exactly
@@ -279,7 +281,7 @@ func (l *Limiter) SetUsed(ctx context.Context, c Call, quota string, used int64)
 	defer list.takeContextBack()
 	err = l.guard.Set(ctx, &ch.Charge, used)
 	l.waiters.Wake(ch.Key)
-	return peekError(ctx, err)
+	return adminError(ctx, err)
 }
 
 // findCount returns the caller's one count of the quota with this Label or Name.
@@ -319,6 +321,88 @@ func (l *Limiter) findCount(c *caller, set *rules.Set, quota string) (rules.Coun
 	}
 	return rules.Count{}, fmt.Errorf("ratelimit: quota %.200q is ambiguous, as %v and %v have a count each; set Call.Route, or give each a Label of its own",
 		quota, own[0].Rule.Place, own[1].Rule.Place)
+}
+
+// maxOverrideLife bounds how far ahead a stored override may end.
+const maxOverrideLife = 100 * 365 * 24 * time.Hour
+
+// SetOverride puts an override in the store, in place of any with the same By, Key,
+// effect and Quota. It applies here at once, and on every instance within 2 s.
+// A store holds at most 10,000.
+//
+// One without a Quota replaces all of the policy's that have the same By and Key and no
+// Quota, whatever their effect. One with a Quota replaces only the policy's in its place.
+//
+// Until must be set. If this limiter has quotas with a Label or Name, a Quota must be
+// among them. Key is stored as it is typed, so that operators can list it.
+func (l *Limiter) SetOverride(ctx context.Context, o Override) error {
+	checked, err := l.rules.Load().CheckOverride(o)
+	if err != nil {
+		return fmt.Errorf("ratelimit: override: %w", err)
+	}
+	now := l.clock.Now()
+	switch {
+	case o.Until.IsZero():
+		return errors.New("ratelimit: override: Until is not set; only an override in the Policy can be for good")
+	case !o.Until.After(now) || o.Until.Sub(now) > maxOverrideLife:
+		return fmt.Errorf("ratelimit: override: Until %v is not within the next 100 years", o.Until.Format(time.RFC3339))
+	}
+	return overrideError(ctx, l.guard.SetOverride(ctx, checked.Override))
+}
+
+// EndOverride removes the store's override with o's By, Key, effect and Quota, if there
+// is one. It ignores Until and Note, and which Plan, Factor or Extra o has.
+func (l *Limiter) EndOverride(ctx context.Context, o Override) error {
+	env := rules.Standalone() // the override may be for a key that this limiter does not have
+	env.IPv6Prefix = l.opts.IPv6Prefix
+	checked, err := rules.CheckOverride(o, env)
+	if err != nil {
+		return fmt.Errorf("ratelimit: override: %w", err)
+	}
+	return overrideError(ctx, l.guard.RemoveOverrides(ctx, checked.Place()))
+}
+
+// RemoveOverride removes all of the store's overrides with this By and Key. The
+// policy's for the same identity then apply again.
+func (l *Limiter) RemoveOverride(ctx context.Context, by, key string) error {
+	id, err := rules.OverrideID(by, key, l.opts.IPv6Prefix)
+	if err != nil {
+		return fmt.Errorf("ratelimit: override: %w", err)
+	}
+	return overrideError(ctx, l.guard.RemoveOverrides(ctx, store.OverrideKey{ID: id}))
+}
+
+// Overrides returns those in the store that have not ended, sorted by By, Key, Quota
+// and effect. It also brings this instance's copy of them up to date.
+func (l *Limiter) Overrides(ctx context.Context) ([]Override, error) {
+	stored, err := l.guard.Overrides(ctx)
+	if err != nil {
+		return nil, overrideError(ctx, err)
+	}
+	slices.SortFunc(stored, func(a, b *rules.CheckedOverride) int {
+		return cmp.Or(
+			cmp.Compare(a.Identity(), b.Identity()),
+			cmp.Compare(a.Key, b.Key),
+			cmp.Compare(a.Quota, b.Quota),
+			cmp.Compare(a.Place().Effect, b.Place().Effect),
+		)
+	})
+	now := l.clock.Now()
+	var list []Override
+	for _, o := range stored {
+		if now.Before(o.Ends) {
+			list = append(list, o.Override.Override)
+		}
+	}
+	return list, nil
+}
+
+// overrideError tells a store's refusal of an override from its failure.
+func overrideError(ctx context.Context, err error) error {
+	if errors.Is(err, store.ErrTooManyOverrides) || errors.Is(err, store.ErrOverrideTooLarge) {
+		return fmt.Errorf("ratelimit: override: %w", err)
+	}
+	return adminError(ctx, err)
 }
 
 // Health says how the store is doing, as far as this instance knows. It asks the store nothing.

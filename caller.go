@@ -373,3 +373,114 @@ func (c *caller) estimate(meter string) (cost int64, known bool) {
 	}
 	return cost, true
 }
+
+// findOverrides notes the overrides that apply to the caller, given all kinds of
+// identity in the order in which their plans win.
+func (c *caller) findOverrides(stored, policy *rules.Overrides, kinds []string, now time.Time) {
+	for _, by := range kinds {
+		if !stored.Has(by) && !policy.Has(by) {
+			continue
+		}
+		// If a quota needs this identity too, it reports the error.
+		if id, err := c.exactly(by); err != nil || id.kind == "" {
+			continue
+		}
+		value := c.Keys[by]
+		switch by {
+		case rules.ByUser:
+			value = c.User
+		case rules.ByIP:
+			value = c.IP
+		case rules.ByAll:
+			value = ""
+		}
+		c.overrides = append(c.overrides, rules.FindOverrides(stored, policy, by, value, now)...)
+	}
+}
+
+// blocked reports whether an override blocks the caller from a decision with these
+// rules, and for how long. That is [store.Never] if a block has no end.
+func (c *caller) blocked(applying []*rules.Rule, now time.Time) (wait time.Duration, blocked bool) {
+	for _, o := range c.overrides {
+		if !blocks(o, applying) {
+			continue
+		}
+		if o.Ends.IsZero() {
+			return store.Never, true
+		}
+		wait = max(wait, o.Ends.Sub(now))
+		blocked = true
+	}
+	return wait, blocked
+}
+
+// blockers returns the By of each override that blocks the caller from a decision with these rules.
+func (c *caller) blockers(applying []*rules.Rule) (kinds []string) {
+	for _, o := range c.overrides {
+		if blocks(o, applying) && !slices.Contains(kinds, o.Identity()) {
+			kinds = append(kinds, o.Identity())
+		}
+	}
+	return kinds
+}
+
+func blocks(o *rules.CheckedOverride, applying []*rules.Rule) bool {
+	return o.Block && (o.Quota == "" || slices.ContainsFunc(applying, o.Names))
+}
+
+// exempt reports whether an override lifts a rule for the caller.
+func (c *caller) exempt(r *rules.Rule) bool {
+	return slices.ContainsFunc(c.overrides, func(o *rules.CheckedOverride) bool { return o.Exempt && o.Reaches(r) })
+}
+
+// planOverride returns the plan that an override gives the caller under a rule, if one does.
+func (c *caller) planOverride(r *rules.Rule) (string, bool) {
+	for _, o := range c.overrides {
+		if o.Plan != "" && o.Reaches(r) {
+			return o.Plan, true
+		}
+	}
+	return "", false
+}
+
+// scale applies the caller's factors to a limit, and then adds the extras. Unlimited stays as it is.
+func (c *caller) scale(r *rules.Rule, limit int64) int64 {
+	if limit == Unlimited {
+		return limit
+	}
+	for _, o := range c.overrides {
+		if o.Factor != 0 && c.changesLimit(o, r) {
+			limit = o.Scale(limit, r.MaxLimit())
+		}
+	}
+	return min(limit+c.extra(r), r.MaxLimit())
+}
+
+// extra returns the units that the caller's overrides grant under a rule.
+func (c *caller) extra(r *rules.Rule) (units int64) {
+	for _, o := range c.overrides {
+		if o.Extra != 0 && c.changesLimit(o, r) {
+			units += o.Extra
+		}
+	}
+	return units
+}
+
+// changesLimit reports whether a factor or an extra is for the count that a rule charges.
+func (c *caller) changesLimit(o *rules.CheckedOverride, r *rules.Rule) bool {
+	if !o.Names(r) {
+		return false
+	}
+	id, _ := c.identity(r.By) // an error is reported when the identity is asked for again, to charge it
+	return o.Identity() == rules.ByAll || o.Identity() == id.kind
+}
+
+// overridesEnd returns when the first of the caller's overrides ends, or zero if none does.
+func (c *caller) overridesEnd() (first time.Time) {
+	for _, o := range c.overrides {
+		if !o.Ends.IsZero() && (first.IsZero() || o.Ends.Before(first)) {
+			first = o.Ends
+		}
+	}
+	return first
+}

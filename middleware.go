@@ -1,20 +1,15 @@
 package ratelimit
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/ratelimit/ratelimit/internal/adapt"
 	"github.com/ratelimit/ratelimit/internal/respond"
 	"github.com/ratelimit/ratelimit/internal/route"
-	"github.com/ratelimit/ratelimit/internal/rules"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -53,89 +48,6 @@ func (l *Limiter) Handler(next http.Handler) http.Handler {
 	})
 }
 
-// Limit returns middleware for one route with a plain name, which the Limiter's
-// other methods then know too. A policy entry of that name replaces the quotas,
-// which may then be none. AllRoutes is left to [Limiter.Handler]. Unlike Handler,
-// it charges a request each time that it passes.
-//
-// Like [http.ServeMux.Handle], Limit panics on a bad name or quota. It also panics
-// if the name was given before with other quotas.
-func (l *Limiter) Limit(name string, quotas ...Quota) func(http.Handler) http.Handler {
-	if err := l.addLimit(name, quotas); err != nil {
-		panic(err)
-	}
-	return func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if l.skips(r) {
-				next.ServeHTTP(w, r)
-				return
-			}
-			c := l.newCaller(Call{Route: name}, r)
-			o := outcome{private: l.hidesDecisions(), served: true}
-			c.borrowCharges()
-			defer c.returnCharges(&o)
-			l.prepare(r.Context(), &c, &o)
-			l.decideAndServe(w, &c, &o, next, nil)
-		})
-	}
-}
-
-// Check decides inside a handler, once it knows more than the middleware could,
-// and reports whether the handler may go on. c needs a Route; its other blanks
-// come from the key functions. Check sets the headers, and answers a refusal or
-// an error itself. It may hold the request as [Limiter.Handler] does, but reads no body ahead.
-//
-// Check cannot see the response. Pass the Decision to [Limiter.Run], or correct the
-// charge with [Limiter.Refund], [Limiter.Settle] and [Limiter.Release].
-func (l *Limiter) Check(w http.ResponseWriter, r *http.Request, c Call) (Decision, bool) {
-	if rpc, ok := w.(*adapt.RPC); ok {
-		return l.checkRPC(rpc, r, c)
-	}
-	who := l.newCaller(c, r)
-	var o outcome
-	switch {
-	case c.Route == "":
-		o.err = fmt.Errorf("%w: Check needs Call.Route", ErrUnknownRoute)
-	case l.skips(r):
-		return Decision{Allowed: true, receipt: &receipt{limiter: l}}, true
-	default:
-		l.prepare(r.Context(), &who, &o)
-	}
-	l.decide(r.Context(), &who, &o)
-	report := l.report(&o)
-	goOn := l.answer(w, r, &o, &report)
-	return o.Decision, goOn
-}
-
-// checkRPC is Check for an adapter that words its own answers. Like Handler, it
-// charges a call once however often it is installed.
-func (l *Limiter) checkRPC(rpc *adapt.RPC, r *http.Request, c Call) (Decision, bool) {
-	if rpc.Err != nil {
-		m, _ := l.rules.Load().ForCall(c.Route, c.AllRoutes)
-		return Decision{}, m.Exempt
-	}
-	ctx := r.Context()
-	enclosing := visitOf(ctx)
-	who := l.newCaller(c, r)
-	who.chargeOnce = true
-	var o outcome
-	l.prepare(ctx, &who, &o)
-	if enclosing != nil && !o.limited && o.err == nil {
-		return Decision{}, true
-	}
-	l.decide(ctx, &who, &o)
-	if o.err != nil {
-		rpc.Err = o.err
-		l.logFailure(ctx, requestFailed, o.err)
-	}
-	if o.Allowed {
-		v := &visit{Context: ctx, enclosing: enclosing, handlerOf: l, keys: o.charges.keys(), meters: o.meters}
-		rpc.Context = v
-		rpc.End = func() { v.ended.Store(true) }
-	}
-	return o.Decision, o.Allowed
-}
-
 func (l *Limiter) skips(r *http.Request) bool { return l.opts.Skip != nil && l.opts.Skip(r) }
 
 // hidesDecisions reports whether the application gets the middleware's Decisions
@@ -158,18 +70,6 @@ func (l *Limiter) prepareRequest(c *caller, o *outcome) (limited bool) {
 	c.query = route.Query{Route: c.Route, Request: c.request, Routed: l.opts.Route != nil}
 	l.prepare(ctx, c, o)
 	return o.limited || o.err != nil
-}
-
-// skipCharged leaves out the counts and meters that enclosing Handlers of this Limiter have charged.
-func (l *Limiter) skipCharged(ctx context.Context, o *outcome) {
-	for v := visitOf(ctx); v != nil; v = v.enclosing {
-		if v.handlerOf != l || v.ended.Load() {
-			continue
-		}
-		o.charges = slices.DeleteFunc(o.charges, func(ch charge) bool { return slices.Contains(v.keys, ch.Key) })
-		o.meters = o.meters.without(v.meters)
-		o.limited = len(o.charges) > 0 || o.meters != nil
-	}
 }
 
 // decideAndServe is the rest of a request's life. handlerOf is nil under Limit.
@@ -268,138 +168,97 @@ func (v *visit) watcher() *respond.Watcher {
 	return &v.response
 }
 
-// report says what the headers are to show of a decision.
-func (l *Limiter) report(o *outcome) respond.Report {
-	if o.err != nil || o.binding == nil {
-		return respond.Report{}
-	}
-	now := l.clock.Now()
-	r := respond.Report{
-		Now:        now,
-		Binding:    o.binding.headerQuota(now),
-		Refused:    !o.Allowed,
-		RetryAfter: o.RetryAfter,
-		X:          l.opts.Headers&HeadersX != 0,
-	}
-	if l.opts.Headers&HeadersDraft10 == 0 {
-		return r
-	}
-	for i := range o.charges {
-		ch := &o.charges[i]
-		if !ch.mayBind() || !ch.known() {
+// skipCharged leaves out the counts and meters that enclosing Handlers of this Limiter have charged.
+func (l *Limiter) skipCharged(ctx context.Context, o *outcome) {
+	for v := visitOf(ctx); v != nil; v = v.enclosing {
+		if v.handlerOf != l || v.ended.Load() {
 			continue
 		}
-		q := ch.headerQuota(now)
-		if ch.Answer.End != 0 {
-			start, end := periodEnding(&ch.Quota, ch.Answer.End)
-			q.Window = end.Sub(start)
-		}
-		q.Name = ch.rule.Title(ch.route)
-		r.Policy = append(r.Policy, q)
-		if ch == o.binding {
-			r.Binding = q
-		}
+		o.charges = slices.DeleteFunc(o.charges, func(ch charge) bool { return slices.Contains(v.keys, ch.Key) })
+		o.meters = o.meters.without(v.meters)
+		o.limited = len(o.charges) > 0 || o.meters != nil
 	}
-	return r
 }
 
-// headerQuota returns what the headers can say of a charge's quota, less a period's length.
-func (ch *charge) headerQuota(now time.Time) respond.Quota {
-	u := ch.usage(false)
-	q := respond.Quota{Limit: u.Limit, Remaining: u.Remaining, Cost: ch.Cost, Window: u.Window, InFlight: u.InFlight, Soft: u.Soft}
-	q.Metered = ch.rule.Meter != ""
-	if u.Bucket {
-		q.Refill = ch.Limit
+// Limit returns middleware for one route with a plain name, which the Limiter's
+// other methods then know too. A policy entry of that name replaces the quotas,
+// which may then be none. AllRoutes is left to [Limiter.Handler]. Unlike Handler,
+// it charges a request each time that it passes.
+//
+// Like [http.ServeMux.Handle], Limit panics on a bad name or quota. It also panics
+// if the name was given before with other quotas.
+func (l *Limiter) Limit(name string, quotas ...Quota) func(http.Handler) http.Handler {
+	if err := l.addLimit(name, quotas); err != nil {
+		panic(err)
 	}
-	if u.InFlight || u.Period == Lifetime {
-		return q
+	return func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if l.skips(r) {
+				next.ServeHTTP(w, r)
+				return
+			}
+			c := l.newCaller(Call{Route: name}, r)
+			o := outcome{private: l.hidesDecisions(), served: true}
+			c.borrowCharges()
+			defer c.returnCharges(&o)
+			l.prepare(r.Context(), &c, &o)
+			l.decideAndServe(w, &c, &o, next, nil)
+		})
 	}
-	q.Reset = now.Add(u.ResetAfter)
-	// The store's answer takes a moment to arrive, which must not move a period's end into the next second.
-	if end := time.UnixMilli(ch.Answer.End); !u.Banned && q.Reset.Sub(end).Abs() < time.Second {
-		q.Reset = end
-	}
-	return q
 }
 
-// answer sets the headers, and writes the response unless the request may go on.
-func (l *Limiter) answer(w http.ResponseWriter, r *http.Request, o *outcome, report *respond.Report) (goOn bool) {
+// Check decides inside a handler, once it knows more than the middleware could,
+// and reports whether the handler may go on. c needs a Route; its other blanks
+// come from the key functions. Check sets the headers, and answers a refusal or
+// an error itself. It may hold the request as [Limiter.Handler] does, but reads no body ahead.
+//
+// Check cannot see the response. Pass the Decision to [Limiter.Run], or correct the
+// charge with [Limiter.Refund], [Limiter.Settle] and [Limiter.Release].
+func (l *Limiter) Check(w http.ResponseWriter, r *http.Request, c Call) (Decision, bool) {
+	if rpc, ok := w.(*adapt.RPC); ok {
+		return l.checkRPC(rpc, r, c)
+	}
+	who := l.newCaller(c, r)
+	var o outcome
+	switch {
+	case c.Route == "":
+		o.err = fmt.Errorf("%w: Check needs Call.Route", ErrUnknownRoute)
+	case l.skips(r):
+		return Decision{Allowed: true, receipt: &receipt{limiter: l}}, true
+	default:
+		l.prepare(r.Context(), &who, &o)
+	}
+	l.decide(r.Context(), &who, &o)
+	report := l.report(&o)
+	goOn := l.answer(w, r, &o, &report)
+	return o.Decision, goOn
+}
+
+// checkRPC is Check for an adapter that words its own answers. Like Handler, it
+// charges a call once however often it is installed.
+func (l *Limiter) checkRPC(rpc *adapt.RPC, r *http.Request, c Call) (Decision, bool) {
+	if rpc.Err != nil {
+		m, _ := l.rules.Load().ForCall(c.Route, c.AllRoutes)
+		return Decision{}, m.Exempt
+	}
+	ctx := r.Context()
+	enclosing := visitOf(ctx)
+	who := l.newCaller(c, r)
+	who.chargeOnce = true
+	var o outcome
+	l.prepare(ctx, &who, &o)
+	if enclosing != nil && !o.limited && o.err == nil {
+		return Decision{}, true
+	}
+	l.decide(ctx, &who, &o)
 	if o.err != nil {
-		l.fail(w, r, o.err)
-		return false
+		rpc.Err = o.err
+		l.logFailure(ctx, requestFailed, o.err)
 	}
-	respond.Describe(w.Header(), report, visitOf(r.Context()).watcher())
 	if o.Allowed {
-		return true
+		v := &visit{Context: ctx, enclosing: enclosing, handlerOf: l, keys: o.charges.keys(), meters: o.meters}
+		rpc.Context = v
+		rpc.End = func() { v.ended.Store(true) }
 	}
-	respond.Refuse(w.Header(), o.RetryAfter)
-	if l.opts.OnLimited != nil {
-		l.opts.OnLimited(w, r, o.Decision)
-	} else {
-		respond.Plain(w, http.StatusTooManyRequests)
-	}
-	return false
-}
-
-// fail answers a request that could not be decided.
-func (l *Limiter) fail(w http.ResponseWriter, r *http.Request, err error) {
-	status := http.StatusInternalServerError
-	wait := time.Duration(-1)
-	if errors.Is(err, ErrUnavailable) {
-		status = http.StatusServiceUnavailable
-		wait = time.Second
-	}
-	respond.Refuse(w.Header(), wait)
-	if l.opts.OnError != nil {
-		l.opts.OnError(w, r, err)
-		return
-	}
-	l.logFailure(r.Context(), requestFailed, err)
-	respond.Plain(w, status)
-}
-
-// ProblemJSON is a ready Options.OnLimited. It answers 429 with an RFC 9457
-// problem of the type quota-exceeded, which lists the quotas that refused.
-func ProblemJSON(w http.ResponseWriter, _ *http.Request, d Decision) {
-	var names, violated []string
-	taken := func(name string) bool { return slices.Contains(names, name) }
-	for _, u := range d.Quotas {
-		if u.DryRun || u.Soft {
-			continue
-		}
-		title := cmp.Or(u.Label, u.Name, rules.Title(u.Route, u.By, u.Window, u.Period))
-		name := respond.Distinct(title, taken)
-		names = append(names, name)
-		if u.Exceeded {
-			violated = append(violated, name)
-		}
-	}
-	respond.Problem(w, violated, d.RetryAfter, d.Blocked)
-}
-
-// warnOfSilence logs that a quota with Statuses has gone by an assumed 200. That is
-// right for net/http, and wrong under a framework that writes errors later.
-func (l *Limiter) warnOfSilence(ctx context.Context, wk *work, status respond.Status) {
-	if !status.Assumed || !wk.watched || wk.hasStatus() || !l.silentRoutes.add(wk.decision.Route) {
-		return
-	}
-	l.opts.logger().WarnContext(ctx, "ratelimit: the handler of a quota with Statuses wrote nothing, which counts as 200; "+
-		"if the status is written after the middleware has returned, call ratelimit.SetStatus", "route", wk.decision.Route)
-}
-
-// routeSet holds up to 100 routes. It is safe for concurrent use.
-type routeSet struct {
-	mu     sync.Mutex
-	routes []string
-}
-
-// add reports whether the route is new, and there was room for it.
-func (s *routeSet) add(name string) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.routes) == 100 || slices.Contains(s.routes, name) {
-		return false
-	}
-	s.routes = append(s.routes, name)
-	return true
+	return o.Decision, o.Allowed
 }

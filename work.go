@@ -318,3 +318,30 @@ func (e *ending) correctMeter(m *meter) (cost int64, due bool, err error) {
 	}
 	return cost, !m.reported, e.invalid[m.name]
 }
+
+// warnOfSilence logs that a quota with Statuses has gone by an assumed 200. That is
+// right for net/http, and wrong under a framework that writes errors later.
+func (l *Limiter) warnOfSilence(ctx context.Context, wk *work, status respond.Status) {
+	if !status.Assumed || !wk.watched || wk.hasStatus() || !l.silentRoutes.add(wk.decision.Route) {
+		return
+	}
+	l.opts.logger().WarnContext(ctx, "ratelimit: the handler of a quota with Statuses wrote nothing, which counts as 200; "+
+		"if the status is written after the middleware has returned, call ratelimit.SetStatus", "route", wk.decision.Route)
+}
+
+// routeSet holds up to 100 routes. It is safe for concurrent use.
+type routeSet struct {
+	mu     sync.Mutex
+	routes []string
+}
+
+// add reports whether the route is new, and there was room for it.
+func (s *routeSet) add(name string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.routes) == 100 || slices.Contains(s.routes, name) {
+		return false
+	}
+	s.routes = append(s.routes, name)
+	return true
+}
