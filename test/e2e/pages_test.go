@@ -1,4 +1,4 @@
-package ratelimit_test
+package e2e
 
 import (
 	"go/ast"
@@ -6,8 +6,9 @@ import (
 	"go/parser"
 	"go/token"
 	"go/types"
+	"io/fs"
 	"os"
-	"path/filepath"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -17,10 +18,13 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// repository has the pages and the Examples.
+var repository = os.DirFS(root)
+
 // glob returns the files that match the patterns, each of which must match some.
 func glob(t *testing.T, patterns ...string) (names []string) {
 	for _, pattern := range patterns {
-		matches, err := filepath.Glob(pattern)
+		matches, err := fs.Glob(repository, pattern)
 		require.NoError(t, err)
 		require.NotEmpty(t, matches, pattern)
 		names = append(names, matches...)
@@ -28,16 +32,16 @@ func glob(t *testing.T, patterns ...string) (names []string) {
 	return names
 }
 
-func read(t *testing.T, name string) string {
-	text, err := os.ReadFile(name)
+func readFile(t *testing.T, name string) string {
+	text, err := fs.ReadFile(repository, name)
 	require.NoError(t, err)
 	return string(text)
 }
 
 func TestExamplesStandAlone(t *testing.T) {
 	positions := token.NewFileSet()
-	for _, path := range glob(t, "example*_test.go") {
-		file, err := parser.ParseFile(positions, path, nil, parser.ParseComments)
+	for _, name := range glob(t, "example*_test.go") {
+		file, err := parser.ParseFile(positions, name, readFile(t, name), parser.ParseComments)
 		require.NoError(t, err)
 		for _, spec := range file.Imports {
 			assert.Regexp(t, `^"([a-z0-9/]+|github.com/ratelimit/ratelimit(/store/memstore|/policyfile)?)"$`, spec.Path.Value)
@@ -63,7 +67,7 @@ func squeeze(text string) string { return strings.Join(strings.Fields(text), " "
 func allExamples(t *testing.T) (examples []example) {
 	function := regexp.MustCompile(`(?ms)^func .*?^}`)
 	for _, name := range glob(t, "example*_test.go", "*/example*_test.go", "*/*/example*_test.go", "promlimit/*_test.go") {
-		for _, source := range function.FindAllString(read(t, name), -1) {
+		for _, source := range function.FindAllString(readFile(t, name), -1) {
 			code, output, _ := strings.Cut(strings.TrimSuffix(source, "}"), "// Output:")
 			output = strings.ReplaceAll(output, "\t//", "")
 			examples = append(examples, example{squeeze(code), squeeze(output)})
@@ -78,7 +82,7 @@ func TestThePagesShowTheExamples(t *testing.T) {
 	fenced := regexp.MustCompile("(?s)```(go|text)\n(.*?)```")
 	for _, page := range glob(t, "docs/*.md") {
 		var code string
-		for _, block := range fenced.FindAllStringSubmatch(read(t, page), -1) {
+		for _, block := range fenced.FindAllStringSubmatch(readFile(t, page), -1) {
 			text := squeeze(block[2])
 			switch {
 			case block[1] == "go":
@@ -94,10 +98,10 @@ func TestThePagesShowTheExamples(t *testing.T) {
 }
 
 func TestTheLoginPageShowsTheTestedPolicy(t *testing.T) {
-	block := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(read(t, "docs/login.md"))
+	block := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(readFile(t, "docs/login.md"))
 	require.NotNil(t, block)
-	assert.Contains(t, read(t, "_example/policy.yaml"), block[1])
-	assert.Contains(t, read(t, "example_recipes_test.go"), block[1])
+	assert.Contains(t, readFile(t, "_example/policy.yaml"), block[1])
+	assert.Contains(t, readFile(t, "example_recipes_test.go"), block[1])
 }
 
 // anchors returns the fragments that GitHub gives to a page's headings.
@@ -113,15 +117,15 @@ func anchors(page string) (list []string) {
 func TestThePagesLinkToWhatExists(t *testing.T) {
 	relativeLink := regexp.MustCompile(`\]\(([^):\s]+)\)`)
 	for _, page := range glob(t, "*.md", "docs/*.md") {
-		for _, link := range relativeLink.FindAllStringSubmatch(read(t, page), -1) {
-			path, anchor, _ := strings.Cut(link[1], "#")
+		for _, link := range relativeLink.FindAllStringSubmatch(readFile(t, page), -1) {
+			file, anchor, _ := strings.Cut(link[1], "#")
 			target := page
-			if path != "" {
-				target = filepath.Join(filepath.Dir(page), path)
+			if file != "" {
+				target = path.Join(path.Dir(page), file)
 			}
-			_, err := os.Stat(target)
+			_, err := fs.Stat(repository, target)
 			if assert.NoError(t, err, page) && anchor != "" {
-				assert.Contains(t, anchors(read(t, target)), anchor, "%s links to %s", page, link[1])
+				assert.Contains(t, anchors(readFile(t, target)), anchor, "%s links to %s", page, link[1])
 			}
 		}
 	}
