@@ -45,14 +45,14 @@ type Charge struct {
 	// stale says that the limit was worked out from an old copy of the overrides.
 	stale bool
 
-	id    countID
-	ask   uint64
-	at    time.Duration
-	after *aftermath // nil until it is needed
+	id          countID
+	ask         uint64
+	at          time.Duration
+	corrections *corrections // nil until it is needed
 }
 
-// aftermath is what has become of an admitted charge.
-type aftermath struct {
+// corrections is what has become of an admitted charge.
+type corrections struct {
 	// entered is the part of wanted that the entries have been given.
 	wanted, entered correction
 	// entry has the estimate, and surcharge what was settled above it.
@@ -75,7 +75,7 @@ func (c *Charge) Charged() bool { return !c.Answer.Exceeded }
 
 // Settle notes the real cost of an admitted charge, unless it has one already.
 func (c *Charge) Settle(cost int64) {
-	wanted := &c.aftermath().wanted
+	wanted := &c.needCorrections().wanted
 	if !wanted.settled {
 		wanted.settled, wanted.cost = true, cost
 	}
@@ -85,30 +85,30 @@ func (c *Charge) Settle(cost int64) {
 // Refund notes that all of an admitted charge is to be given back.
 func (c *Charge) Refund() {
 	c.Settle(0)
-	c.after.wanted.cost = 0
+	c.corrections.wanted.cost = 0
 }
 
 // Finish notes that the charge's work has ended, so that its cost is final.
 func (c *Charge) Finish() {
 	if c.InProgress {
-		c.aftermath().wanted.finished = true
+		c.needCorrections().wanted.finished = true
 	}
 }
 
 // Confirm notes that the work has ended with a status that counts towards the charge's ban.
 func (c *Charge) Confirm() {
 	c.Finish()
-	c.aftermath().wanted.confirmed = c.Ban != nil && !c.DryRun
+	c.needCorrections().wanted.confirmed = c.Ban != nil && !c.DryRun
 }
 
 // Clear notes that the charge's count is to be emptied.
-func (c *Charge) Clear() { c.aftermath().wanted.cleared = true }
+func (c *Charge) Clear() { c.needCorrections().wanted.cleared = true }
 
-func (c *Charge) aftermath() *aftermath {
-	if c.after == nil {
-		c.after = new(aftermath)
+func (c *Charge) needCorrections() *corrections {
+	if c.corrections == nil {
+		c.corrections = new(corrections)
 	}
-	return c.after
+	return c.corrections
 }
 
 func (c *Charge) costAfter(k correction) int64 {
@@ -149,13 +149,13 @@ func (g *Guard) newEntry(t *terms, at time.Duration) *entry {
 
 // entryOf returns the entry of a charge that has been made. The shard is locked.
 func (g *Guard) entryOf(c *Charge, t *terms) *entry {
-	a := c.aftermath()
-	if a.entry == nil {
-		a.entry = g.blankEntry(c, t)
-		a.entry.want = c.Cost
-		a.entry.taken(c, &c.Answer)
+	k := c.needCorrections()
+	if k.entry == nil {
+		k.entry = g.blankEntry(c, t)
+		k.entry.want = c.Cost
+		k.entry.taken(c, &c.Answer)
 	}
-	return a.entry
+	return k.entry
 }
 
 // blankEntry returns an entry for the charge that nobody has admitted yet.
@@ -187,7 +187,7 @@ func (g *Guard) correct(ctx context.Context, charges []*Charge) error {
 	var err error
 	now := g.now()
 	for _, c := range charges {
-		if c.after == nil || !c.Charged() {
+		if c.corrections == nil || !c.Charged() {
 			continue
 		}
 		var held error
@@ -197,16 +197,16 @@ func (g *Guard) correct(ctx context.Context, charges []*Charge) error {
 	err = cmp.Or(g.send(ctx, writes), err)
 
 	for _, c := range charges {
-		if c.after == nil || !c.Charged() {
+		if c.corrections == nil || !c.Charged() {
 			continue
 		}
-		if c.after.wanted.cleared {
+		if c.corrections.wanted.cleared {
 			err = cmp.Or(err, g.catchUp(ctx, c.id, &c.Key))
 		}
 		if g.review(c, now) {
 			err = errUnanswered
 		}
-		if c.costAfter(c.after.wanted) < c.Cost || c.after.wanted.finished || c.after.wanted.cleared {
+		if c.costAfter(c.corrections.wanted) < c.Cost || c.corrections.wanted.finished || c.corrections.wanted.cleared {
 			g.config.Freed(c.Key)
 		}
 	}
@@ -222,22 +222,22 @@ func (g *Guard) enter(writes []write, c *Charge, now time.Duration) ([]write, er
 	s := g.memory.shard(c.id)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	a := c.after
+	k := c.corrections
 	e := g.entryOf(c, &t)
 	g.enterCost(c, &t, now)
-	if a.wanted.cleared && !a.entered.cleared {
+	if k.wanted.cleared && !k.entered.cleared {
 		e.set(closed, true)
-		if a.surcharge != nil {
-			a.surcharge.set(closed, true)
+		if k.surcharge != nil {
+			k.surcharge.set(closed, true)
 		}
 		g.clear(&t, now)
 	}
-	a.entered = a.wanted
+	k.entered = k.wanted
 
 	// A charge that the store has not had yet keeps its place in the backlog.
 	if c.Source != Stored && e.have == 0 && (e.is(listed) || g.failing()) {
 		b := g.memory.needBacklog(&t, now)
-		for _, each := range [...]**entry{&a.entry, &a.surcharge} {
+		for _, each := range [...]**entry{&k.entry, &k.surcharge} {
 			if *each != nil {
 				b.list(*each)
 				*each = g.share(b, *each)
@@ -249,7 +249,7 @@ func (g *Guard) enter(writes []write, c *Charge, now time.Duration) ([]write, er
 
 	var err error
 	// The surcharge goes first, so that a ban goes by the whole cost. The two may have been joined.
-	for _, each := range slices.Compact([]*entry{a.surcharge, e}) {
+	for _, each := range slices.Compact([]*entry{k.surcharge, e}) {
 		if each == nil {
 			continue
 		}
@@ -263,25 +263,26 @@ func (g *Guard) enter(writes []write, c *Charge, now time.Duration) ([]write, er
 
 // enterCost brings the units of a charge's entries up to date.
 func (g *Guard) enterCost(c *Charge, t *terms, now time.Duration) {
-	a, e := c.after, c.after.entry
-	from, to := c.costAfter(a.entered), c.costAfter(a.wanted)
+	k := c.corrections
+	e := k.entry
+	from, to := c.costAfter(k.entered), c.costAfter(k.wanted)
 	e.want = max(0, e.want+min(to, c.Cost)-min(from, c.Cost))
-	if a.wanted.finished && e.is(inProgress) {
+	if k.wanted.finished && e.is(inProgress) {
 		e.set(inProgress, false)
 		if now >= e.progressEnd {
 			e.receipt.Until = 0 // the store has taken it as final already
 		}
 	}
 	if above := max(to, c.Cost) - max(from, c.Cost); above != 0 {
-		if a.surcharge == nil {
-			a.surcharge = g.newEntry(t, now)
+		if k.surcharge == nil {
+			k.surcharge = g.newEntry(t, now)
 		}
-		a.surcharge.want = max(0, a.surcharge.want+above)
+		k.surcharge.want = max(0, k.surcharge.want+above)
 	}
-	if a.wanted.confirmed && !a.entered.confirmed {
+	if k.wanted.confirmed && !k.entered.confirmed {
 		e.confirmed += min(to, c.Cost)
-		if a.surcharge != nil {
-			a.surcharge.confirmed += max(0, to-c.Cost)
+		if k.surcharge != nil {
+			k.surcharge.confirmed += max(0, to-c.Cost)
 		}
 	}
 }
@@ -294,13 +295,13 @@ func (g *Guard) review(c *Charge, now time.Duration) (lost bool) {
 	defer s.mu.Unlock()
 	if s.backlog(c.id, c.Key.Kind) != nil {
 		t := c.terms()
-		if c.after.wanted.confirmed && g.failing() {
+		if c.corrections.wanted.confirmed && g.failing() {
 			g.banIfConfirmed(c, &t, now)
 		}
 		v := g.view(&t, now)
 		c.update(v.answer(&c.Charge, now))
 	}
-	return c.after.entry.is(unanswered) || c.after.surcharge != nil && c.after.surcharge.is(unanswered)
+	return c.corrections.entry.is(unanswered) || c.corrections.surcharge != nil && c.corrections.surcharge.is(unanswered)
 }
 
 // update notes a later state of an admitted charge's count.

@@ -63,7 +63,7 @@ func (d *decision) begin(c *Charge) {
 	c.id = d.guard.memory.id(&c.Key)
 	c.at = d.now
 	c.Source, c.Brief = Stored, false
-	c.after = nil
+	c.corrections = nil
 	if c.Key.Kind == store.InFlight {
 		c.Slot = rand.Uint64() | 1
 	}
@@ -402,7 +402,7 @@ func (d *decision) unanswered(ctx context.Context, mode store.Mode, charges []*C
 		e := g.blankEntry(c, &t)
 		e.set(out, true)
 		e.ask = uint32(c.ask)
-		c.aftermath().entry = e
+		c.needCorrections().entry = e
 		b := g.memory.needBacklog(&t, d.now)
 		b.list(e)
 		g.memory.tidy(b, d.now)

@@ -265,17 +265,17 @@ func (g *Guard) describePeriod(c *Charge, v *view, now time.Duration) {
 // admit puts units in the backlog. If the store was asked and has not answered, they go
 // on the entry that waits for that answer.
 func (g *Guard) admit(c *Charge, t *terms, units int64, now time.Duration) {
-	a := c.aftermath()
-	if a.entry == nil {
-		a.entry = g.blankEntry(c, t)
+	k := c.needCorrections()
+	if k.entry == nil {
+		k.entry = g.blankEntry(c, t)
 	}
-	a.entry.want = units
+	k.entry.want = units
 	if last := g.memory.shard(c.id).lastSeen(c.id, now); last != nil && units > 0 {
 		last.banPaused = false
 	}
 	b := g.memory.needBacklog(t, now)
-	b.list(a.entry)
-	a.entry = g.share(b, a.entry)
+	b.list(k.entry)
+	k.entry = g.share(b, k.entry)
 	g.filed(b, now)
 }
 
@@ -306,8 +306,8 @@ func (g *Guard) refuse(c *Charge, t *terms, k verdict, now time.Duration) {
 func (g *Guard) countDenied(c *Charge, t *terms, now time.Duration) {
 	v := g.view(t, now)
 	paused := v.last.banPaused
-	if c.after == nil {
-		c.aftermath().entry = g.newEntry(t, now)
+	if c.corrections == nil {
+		c.needCorrections().entry = g.newEntry(t, now)
 	}
 	g.admit(c, t, c.Cost, now)
 	v.last.banPaused = paused
