@@ -576,7 +576,8 @@ func ExampleLimiter_Release() {
 	if err := limiter.Release(ctx, d); err != nil {
 		log.Print(err)
 	}
-	if d, err = limiter.Peek(ctx, call); err != nil {
+	d, err = limiter.Peek(ctx, call)
+	if err != nil {
 		log.Fatal(err)
 	}
 	fmt.Println("free slots:", d.Binding.Remaining)

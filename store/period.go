@@ -10,7 +10,8 @@ import "time"
 // last day. A time that the clocks skip stands for the first instant after the
 // gap, and one that they repeat for its first occurrence.
 func (k Kind) Period(anchor, t time.Time) (start, end time.Time) {
-	first, local := wallClock(anchor).Truncate(time.Millisecond), wallClock(t.In(anchor.Location()))
+	first := wallClock(anchor).Truncate(time.Millisecond)
+	local := wallClock(t.In(anchor.Location()))
 	days := int((local.Unix() - first.Unix()) / (24 * 60 * 60))
 	n := days
 	switch k {
@@ -26,7 +27,8 @@ func (k Kind) Period(anchor, t time.Time) (start, end time.Time) {
 		n--
 	}
 	for end = nth(n + 1); !end.After(t); end = nth(n + 1) {
-		start, n = end, n+1
+		start = end
+		n = n + 1
 	}
 	return start, end
 }

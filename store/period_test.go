@@ -53,7 +53,9 @@ func TestPeriod(t *testing.T) {
 		{"the last day of a distant leap year", store.Daily, "Europe/Berlin", first, "2040-12-30 23:00", "2040-12-31 23:00"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			anchor, from, to := wall(t, tc.zone, tc.anchor), wall(t, "UTC", tc.start), wall(t, "UTC", tc.end)
+			anchor := wall(t, tc.zone, tc.anchor)
+			from := wall(t, "UTC", tc.start)
+			to := wall(t, "UTC", tc.end)
 			for _, at := range []time.Time{from, from.Add(45 * time.Minute), from.Add(to.Sub(from) / 2), to.Add(-time.Nanosecond)} {
 				start, end := tc.kind.Period(anchor, at)
 				assert.Equal(t, []time.Time{from, to}, []time.Time{start.UTC(), end.UTC()}, "at %v", at)

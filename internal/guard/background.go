@@ -75,7 +75,8 @@ func (g *Guard) round() {
 		w.mu.Unlock()
 		return
 	}
-	w.running, w.due = true, time.Time{}
+	w.running = true
+	w.due = time.Time{}
 	w.mu.Unlock()
 
 	start := time.Now()

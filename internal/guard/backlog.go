@@ -111,7 +111,8 @@ func (e *entry) appendWrite(writes []write, s *shard, w write, now time.Duration
 		return writes
 	}
 	w.Change = e.change(op, w.terms, now)
-	w.entry, w.ask = e, s.nextAsk()
+	w.entry = e
+	w.ask = s.nextAsk()
 	e.ask = uint32(w.ask)
 	e.set(out, true)
 	return append(writes, w)
@@ -127,7 +128,8 @@ func (e *entry) change(op store.Op, t *terms, now time.Duration) store.Change {
 		}
 	case store.Settle:
 		ch.Units = e.have - e.want
-		ch.Confirmed, ch.Cost = e.confirmed, t.cost
+		ch.Confirmed = e.confirmed
+		ch.Cost = t.cost
 		if e.is(heldInProgress) && !e.is(inProgress) {
 			ch.Finished = e.have
 		}
@@ -149,11 +151,13 @@ func (e *entry) applied(ch *store.Change, a *store.Answer) (delta int64) {
 	case ch.Op == store.Add && a.Receipt == store.Receipt{}:
 		e.set(closed, true)
 	case ch.Op == store.Add:
-		e.have, e.receipt = ch.Units, a.Receipt
+		e.have = ch.Units
+		e.receipt = a.Receipt
 		e.set(heldInProgress, ch.InProgress)
 	case a.Gone && ch.Receipt.Until != 0:
 		// Only final use is put back after a loss, so these units have to be added again.
-		e.have, e.receipt = 0, store.Receipt{}
+		e.have = 0
+		e.receipt = store.Receipt{}
 		e.set(heldInProgress, false)
 		return 0
 	case ch.Op == store.Settle:
@@ -233,7 +237,8 @@ func (b *backlog) join(e *entry, coarse bool) *entry {
 		if other == e || !other.unsent() || other.is(inProgress) || other.want+e.want > store.MaxUnits || !b.endTogether(e, other, coarse) {
 			continue
 		}
-		other.at, other.end = max(other.at, e.at), max(other.end, e.end)
+		other.at = max(other.at, e.at)
+		other.end = max(other.end, e.end)
 		other.want += e.want
 		other.confirmed += e.confirmed
 		other.charges = max(other.charges+1, other.charges) // stays at its highest value

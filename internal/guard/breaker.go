@@ -105,7 +105,8 @@ func (b *breaker) failed(server string, owner store.Owner, began uint64, timedOu
 		b.outages[server] = o
 		b.failing.Add(1)
 	}
-	o.cause, o.owner = cause, owner
+	o.cause = cause
+	o.owner = owner
 	o.lastFailed = now
 	b.want(server, o)
 	if timedOut || began >= o.serial {
@@ -128,7 +129,8 @@ func (b *breaker) wrote(server string) {
 	if b.failing.Load() == 0 {
 		return
 	}
-	now, ended := time.Now(), map[string]*outage{}
+	now := time.Now()
+	ended := map[string]*outage{}
 	b.mu.Lock()
 	for name, o := range b.outages {
 		if name != server && (o.probing || b.server(o.owner) != server) {
@@ -137,7 +139,8 @@ func (b *breaker) wrote(server string) {
 		o.failures = 0
 		if now.Sub(o.lastFailed) >= o.calm {
 			delete(b.outages, name)
-			b.lastEnd, ended[name] = now, o
+			b.lastEnd = now
+			ended[name] = o
 			b.failing.Add(-1)
 		}
 	}
@@ -198,7 +201,8 @@ func (b *breaker) probeLater(server string, o *outage) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		if err != nil {
-			o.cause, o.lastFailed = err, time.Now()
+			o.cause = err
+			o.lastFailed = time.Now()
 			o.failures++
 		}
 		if b.outages[server] == o {

@@ -77,7 +77,8 @@ func (c *Charge) Charged() bool { return !c.Answer.Exceeded }
 func (c *Charge) Settle(cost int64) {
 	wanted := &c.needCorrections().wanted
 	if !wanted.settled {
-		wanted.settled, wanted.cost = true, cost
+		wanted.settled = true
+		wanted.cost = cost
 	}
 	wanted.finished = true
 }
@@ -170,7 +171,8 @@ func (g *Guard) blankEntry(c *Charge, t *terms) *entry {
 // taken notes the store's answer to the entry's charge.
 func (e *entry) taken(c *Charge, a *store.Answer) {
 	if a.Receipt != (store.Receipt{}) {
-		e.have, e.receipt = c.Cost, a.Receipt
+		e.have = c.Cost
+		e.receipt = a.Receipt
 		e.set(heldInProgress, c.InProgress)
 	}
 }
@@ -265,7 +267,8 @@ func (g *Guard) enter(writes []write, c *Charge, now time.Duration) ([]write, er
 func (g *Guard) enterCost(c *Charge, t *terms, now time.Duration) {
 	k := c.corrections
 	e := k.entry
-	from, to := c.costAfter(k.entered), c.costAfter(k.wanted)
+	from := c.costAfter(k.entered)
+	to := c.costAfter(k.wanted)
 	e.want = max(0, e.want+min(to, c.Cost)-min(from, c.Cost))
 	if k.wanted.finished && e.is(inProgress) {
 		e.set(inProgress, false)
@@ -306,7 +309,9 @@ func (g *Guard) review(c *Charge, now time.Duration) (lost bool) {
 
 // update notes a later state of an admitted charge's count.
 func (c *Charge) update(a store.Answer) {
-	c.Answer.Used, c.Answer.InProgress = a.Used, a.InProgress
-	c.Answer.ResetAfter, c.Answer.Ban = a.ResetAfter, a.Ban
+	c.Answer.Used = a.Used
+	c.Answer.InProgress = a.InProgress
+	c.Answer.ResetAfter = a.ResetAfter
+	c.Answer.Ban = a.Ban
 	c.Answer.End = cmp.Or(a.End, c.Answer.End)
 }

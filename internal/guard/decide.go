@@ -62,7 +62,8 @@ func (g *Guard) Decide(ctx context.Context, look Look, charges []*Charge) (allow
 func (d *decision) begin(c *Charge) {
 	c.id = d.guard.memory.id(&c.Key)
 	c.at = d.now
-	c.Source, c.Brief = Stored, false
+	c.Source = Stored
+	c.Brief = false
 	c.corrections = nil
 	if c.Key.Kind == store.InFlight {
 		c.Slot = rand.Uint64() | 1
@@ -71,7 +72,8 @@ func (d *decision) begin(c *Charge) {
 
 // strictest returns the outage policy of a decision. Dry runs have no say in it.
 func strictest(charges []*Charge) policy.Outage {
-	outage, enforced := policy.OutageAllow, false
+	outage := policy.OutageAllow
+	enforced := false
 	for _, c := range charges {
 		if c.DryRun {
 			continue
@@ -165,7 +167,8 @@ func (d *decision) takeInSteps(ctx context.Context, mode store.Mode, left [][]*C
 		case !fit && mode == store.Decide:
 			d.takeBack(ctx, made)
 			d.countDenied(ctx, made)
-			allowed, mode = false, store.Refuse
+			allowed = false
+			mode = store.Refuse
 		case len(left) > 0 && mode == store.Decide:
 			made = append(made, step...)
 		}
@@ -184,7 +187,8 @@ func (d *decision) takeInSteps(ctx context.Context, mode store.Mode, left [][]*C
 func holdAlerts(tentative, step []*Charge) []*Charge {
 	for _, c := range step {
 		if len(c.Alerts) > 0 && !c.InProgress {
-			c.Metered, c.InProgress = true, true
+			c.Metered = true
+			c.InProgress = true
 			tentative = append(tentative, c)
 		}
 	}
@@ -276,7 +280,8 @@ var questions = sync.Pool{New: func() any { return new(question) }}
 
 // take asks the store about the charges of one place, once it has heard all about their counts.
 func (d *decision) take(ctx context.Context, mode store.Mode, charges []*Charge) error {
-	g, owner := d.guard, charges[0].Key.Owner
+	g := d.guard
+	owner := charges[0].Key.Owner
 	if err := g.tripped(owner); err != nil {
 		return err
 	}

@@ -160,7 +160,9 @@ func TestStepsGoInTheOrderThatDisturbsFewest(t *testing.T) {
 		assert.Equal(in, "nw"+"nw"+"w"+"w", string(in.servers.charged), "the narrowest leads, unless another is full")
 	})
 	run(t, func(in instance) {
-		plain, banning, wide := hourly('u', 99).charge(), hourly('u', 5).charge(), slots('o', 1).charge()
+		plain := hourly('u', 99).charge()
+		banning := hourly('u', 5).charge()
+		wide := slots('o', 1).charge()
 		banning.Key.Name, banning.Ban = "banning", &store.Ban{Steps: []time.Duration{time.Hour}}
 		wide.Breadth = 3
 		assert.True(in, in.decide(plain, banning, wide))

@@ -141,7 +141,8 @@ func (l *Lease) renew() {
 }
 
 func (g *Guard) appendRenewal(writes []write, h *held) []write {
-	t, e := &h.terms, h.entry
+	t := &h.terms
+	e := h.entry
 	s := g.memory.shard(t.id)
 	s.mu.Lock()
 	defer s.mu.Unlock()

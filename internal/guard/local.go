@@ -220,7 +220,8 @@ func (d *decision) takeLocally(mode store.Mode, charges []*Charge) {
 	verdicts := make([]verdict, len(charges))
 	allowed := mode == store.Decide
 	for i, c := range charges {
-		c.Source, c.at = Local, now
+		c.Source = Local
+		c.at = now
 		if d.outage == policy.OutageAllow {
 			c.Source = Unchecked
 		}
@@ -232,7 +233,8 @@ func (d *decision) takeLocally(mode store.Mode, charges []*Charge) {
 
 	for i, c := range charges {
 		c.stale = false // no copy can be fresh in an outage, and that must not free attackers
-		t, k := c.terms(), verdicts[i]
+		t := c.terms()
+		k := verdicts[i]
 		if allowed && !k.exceeded {
 			g.admit(c, &t, c.Cost, now)
 		} else {
@@ -240,7 +242,8 @@ func (d *decision) takeLocally(mode store.Mode, charges []*Charge) {
 		}
 		v := g.view(&t, now)
 		c.Answer = v.answer(&c.Charge, now)
-		c.Answer.Exceeded, c.Answer.Crowded = k.exceeded, k.crowded
+		c.Answer.Exceeded = k.exceeded
+		c.Answer.Crowded = k.crowded
 		c.Brief = k.brief
 		if k.exceeded {
 			c.Answer.Wait = v.wait(c, k, now)
@@ -255,11 +258,13 @@ func (g *Guard) describePeriod(c *Charge, v *view, now time.Duration) {
 		return
 	}
 	if v.last.periodEnd != 0 && now < v.last.ends {
-		c.Answer.End, c.Answer.ResetAfter = v.last.periodEnd, v.last.ends-now
+		c.Answer.End = v.last.periodEnd
+		c.Answer.ResetAfter = v.last.ends - now
 		return
 	}
 	_, end := c.Key.Kind.Period(c.Anchor, g.start.Add(now))
-	c.Answer.End, c.Answer.ResetAfter = end.UnixMilli(), end.Sub(g.start)-now
+	c.Answer.End = end.UnixMilli()
+	c.Answer.ResetAfter = end.Sub(g.start) - now
 }
 
 // admit puts units in the backlog. If the store was asked and has not answered, they go

@@ -146,7 +146,8 @@ func soonest[V any](values map[countID]V, end func(V) time.Duration) (first coun
 	compared := 0
 	for id, v := range values {
 		if !found || end(v) < firstEnd {
-			first, firstEnd = id, end(v)
+			first = id
+			firstEnd = end(v)
 			found = true
 		}
 		compared++
@@ -195,7 +196,8 @@ func (m *memory) dropAlerts(b *backlog) {
 	if b.alert != nil {
 		m.alerts.Add(-1)
 	}
-	b.Alerts, b.alert = nil, nil
+	b.Alerts = nil
+	b.alert = nil
 }
 
 // makeRoom drops the backlogs that end soonest, while all together are past their bound.
@@ -239,7 +241,8 @@ func (m *memory) tidy(b *backlog, now time.Duration) {
 	bytes, unwritten := b.size()
 	m.bytes.Add(int64(bytes - b.bytes))
 	m.unwritten.Add(int64(unwritten - b.unwritten))
-	b.bytes, b.unwritten = bytes, unwritten
+	b.bytes = bytes
+	b.unwritten = unwritten
 	if bytes > 0 {
 		return
 	}

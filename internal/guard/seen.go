@@ -91,20 +91,27 @@ func (s *seen) record(t *terms, r *reply, isNew bool, asks uint64) (accepted boo
 		if r.delta < 0 {
 			s.used = max(r.Used, s.used+r.delta)
 			s.inProgress = min(s.used, max(r.InProgress, s.inProgress+r.delta))
-			s.fitsAt, s.trustUntil = 0, 0
+			s.fitsAt = 0
+			s.trustUntil = 0
 		}
 		s.extend(s.total, r.delta, together)
 		return false
 	}
 	s.extend(r.Total, r.delta, together)
 
-	s.used, s.inProgress = r.Used, r.InProgress
-	s.assumed, s.checkable = 0, false
-	s.epoch, s.periodEnd = r.Epoch, r.End
-	s.capacity, s.anchor = t.Capacity(), t.Anchor.UnixMilli()
+	s.used = r.Used
+	s.inProgress = r.InProgress
+	s.assumed = 0
+	s.checkable = false
+	s.epoch = r.Epoch
+	s.periodEnd = r.End
+	s.capacity = t.Capacity()
+	s.anchor = t.Anchor.UnixMilli()
 	s.heard = r.heard
-	s.ask, s.asks = uint32(r.ask), asks
-	s.grows, s.fitsAt = 0, 0
+	s.ask = uint32(r.ask)
+	s.asks = asks
+	s.grows = 0
+	s.fitsAt = 0
 	s.trustUntil = r.asked + trusted
 	for _, wait := range [...]time.Duration{r.ResetAfter, r.Wait, r.Ban} {
 		if wait > 0 { // the store's clock has whole milliseconds
@@ -182,7 +189,8 @@ func (s *seen) sticky() bool { return s.charges >= stickyAfter && s.others <= 0 
 
 // assume notes units that may or may not have reached the store, as if they had.
 func (s *seen) assume(w *write, delta int64, now time.Duration) {
-	t, e := w.terms, w.entry
+	t := w.terms
+	e := w.entry
 	final := delta > 0 && !e.is(inProgress) && s.inProgress == 0 && t.Key.Kind != store.Bucket
 	s.checkable = final && s.asks < w.ask && (s.checkable || s.assumed == 0)
 	used := max(0, s.usedAt(t, now)+delta)
@@ -197,7 +205,8 @@ func (s *seen) assume(w *write, delta int64, now time.Duration) {
 	s.own += used - s.used
 	s.used = used
 	s.inProgress = min(used, max(0, s.inProgress+min(delta, 0)))
-	s.fitsAt, s.trustUntil = 0, 0
+	s.fitsAt = 0
+	s.trustUntil = 0
 	s.keep(t)
 }
 
@@ -213,9 +222,12 @@ func (s *seen) missing(t *terms, r *reply) int64 {
 
 // empty notes that this instance has emptied the count without the store.
 func (s *seen) empty() {
-	s.used, s.inProgress = 0, 0
-	s.assumed, s.checkable = 0, false
-	s.fitsAt, s.trustUntil = 0, 0
+	s.used = 0
+	s.inProgress = 0
+	s.assumed = 0
+	s.checkable = false
+	s.fitsAt = 0
+	s.trustUntil = 0
 }
 
 // usedAt returns the most that can be left of the seen use at a time.

@@ -70,7 +70,8 @@ func (g *Guard) sendSteps(ctx context.Context, steps [][]*write) error {
 
 // sendStep makes the writes of one place.
 func (g *Guard) sendStep(ctx context.Context, writes []*write) error {
-	owner, asked := writes[0].Key.Owner, g.now()
+	owner := writes[0].Key.Owner
+	asked := g.now()
 	if err := cmp.Or(g.tripped(owner), g.describe(ctx.Err())); err != nil {
 		g.land(writes, asked, nil, store.ErrNotApplied)
 		return err
@@ -147,9 +148,11 @@ func (g *Guard) follow(f *flight) {
 func (g *Guard) land(writes []*write, asked time.Duration, answers []store.Answer, err error) {
 	heard := g.now()
 	for i, w := range writes {
-		r, failure := reply{ask: w.ask, asked: asked, heard: heard}, err
+		r := reply{ask: w.ask, asked: asked, heard: heard}
+		failure := err
 		if err == nil {
-			r.Answer, failure = answers[i], answers[i].Err
+			r.Answer = answers[i]
+			failure = answers[i].Err
 		}
 		if !g.landOne(w, &r, failure) || failure != nil {
 			continue
@@ -218,7 +221,8 @@ func (g *Guard) landOne(w *write, r *reply, err error) bool {
 
 // made notes the answer to a write.
 func (g *Guard) made(w *write, r *reply) {
-	t, e := w.terms, w.entry
+	t := w.terms
+	e := w.entry
 	s := g.memory.shard(t.id)
 	wasFinal := w.Receipt.Until == 0
 	switch {
@@ -244,7 +248,8 @@ func (g *Guard) made(w *write, r *reply) {
 // lost notes that nobody will ever know whether a write was made. It reports whether the
 // write can be made again. If not, it is taken as made, so that nothing is counted twice.
 func (g *Guard) lost(w *write, now time.Duration) (again bool) {
-	t, e := w.terms, w.entry
+	t := w.terms
+	e := w.entry
 	switch {
 	case e == nil:
 		// A second Lock does nothing while the first runs. Afterwards it would take another step.

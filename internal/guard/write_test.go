@@ -31,7 +31,10 @@ var (
 
 // serve runs one request with every kind of correction.
 func (in instance) serve(random *rand.Rand, sum *served) {
-	request, cost, failure, slot := requests.charge(), tokens.charge(), failures.charge(), running.charge()
+	request := requests.charge()
+	cost := tokens.charge()
+	failure := failures.charge()
+	slot := running.charge()
 	all := []*guard.Charge{request, cost, failure, slot}
 	if !in.decide(all...) {
 		return
@@ -144,7 +147,9 @@ func TestWhatIsPutBackIsNeverMoreThanWasServed(t *testing.T) {
 
 func TestALostMonthIsPutBackOnce(t *testing.T) {
 	run(t, func(in instance) {
-		q, other, newcomer := monthly('a', 100), in.another(0), in.another(0)
+		q := monthly('a', 100)
+		other := in.another(0)
+		newcomer := in.another(0)
 		in.admitted(q, 30)
 		other.admitted(q, 20)
 		time.Sleep(time.Second)

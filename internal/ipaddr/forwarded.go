@@ -78,7 +78,8 @@ func withoutPort(hop string) string {
 // hide what the proxies added.
 func fieldsFromRight(text string, separator byte) iter.Seq[string] {
 	return func(yield func(string) bool) {
-		end, quoted := len(text), false
+		end := len(text)
+		quoted := false
 		for i := end - 1; i >= -1; i-- {
 			switch {
 			case i < 0 || text[i] == separator && !quoted:

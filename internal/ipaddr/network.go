@@ -9,7 +9,8 @@ import (
 // stands for an IPv4 address is counted as that one. The numbers of bits must be
 // valid for their families.
 func Network(addr netip.Addr, v4Bits, v6Bits int) netip.Prefix {
-	if addr = carried(addr.Unmap().WithZone("")); addr.Is4() {
+	addr = carried(addr.Unmap().WithZone(""))
+	if addr.Is4() {
 		return netip.PrefixFrom(addr, v4Bits).Masked()
 	}
 	return netip.PrefixFrom(addr, v6Bits).Masked()
@@ -55,7 +56,8 @@ func carried(addr netip.Addr) netip.Addr {
 func behindLocalNAT64(b [16]byte) netip.Addr {
 	packed := slices.Delete(b[:], 8, 9)
 	for _, prefixBytes := range [...]int{6, 7, 8} {
-		v4, suffix := packed[prefixBytes:prefixBytes+4], packed[prefixBytes+4:]
+		v4 := packed[prefixBytes : prefixBytes+4]
+		suffix := packed[prefixBytes+4:]
 		if v4[0] != 0 && slices.Max(suffix) == 0 {
 			return netip.AddrFrom4([4]byte(v4))
 		}

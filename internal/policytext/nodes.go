@@ -172,7 +172,8 @@ func (f *file) pairs(n *yaml.Node, tidy func(string) string) []pair {
 	var pairs, merged []pair
 	seen := map[string]int{}
 	for nodes := range slices.Chunk(mapping.Content, 2) {
-		key, value := nodes[0], nodes[1]
+		key := nodes[0]
+		value := nodes[1]
 		text, ok := f.text(key)
 		if !ok {
 			return pairs

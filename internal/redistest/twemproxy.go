@@ -18,13 +18,15 @@ func StartTwemproxy(t TB, shards ...*Server) string {
 	if err != nil {
 		t.Skipf("needs twemproxy: %v", err)
 	}
-	addr, dir := FreeAddr(t), t.TempDir()
+	addr := FreeAddr(t)
+	dir := t.TempDir()
 	var text strings.Builder
 	fmt.Fprintf(&text, "main:\n  listen: %s\n  redis: true\n  hash: murmur\n  hash_tag: \"{}\"\n  servers:\n", addr)
 	for i, shard := range shards {
 		fmt.Fprintf(&text, "    - %s:1 shard%d\n", shard.Addr, i)
 	}
-	config, log := filepath.Join(dir, "nutcracker.yml"), filepath.Join(dir, "nutcracker.log")
+	config := filepath.Join(dir, "nutcracker.yml")
+	log := filepath.Join(dir, "nutcracker.log")
 	check(t, os.WriteFile(config, []byte(text.String()), 0o600))
 	statsHost, statsPort, _ := net.SplitHostPort(FreeAddr(t))
 	cmd := exec.CommandContext(context.Background(), program, "-c", config, "-o", log, "-a", statsHost, "-s", statsPort)

@@ -59,7 +59,8 @@ func (n *node) find(s *search, path string, addSlash bool) (_ *Entry, exact bool
 	if path == "" {
 		return s.admit(n.here), true
 	}
-	text, rest := path[1:], ""
+	text := path[1:]
+	rest := ""
 	if i := strings.IndexByte(text, '/'); i >= 0 {
 		text, rest = text[:i], text[i:]
 	}

@@ -34,7 +34,9 @@ func woken(w *waitq.Waiter) bool {
 
 func TestAWaiterKeepsOnlyTheCountThatHoldsItUp(t *testing.T) {
 	var qs waitq.Queues
-	both, onA, onB := qs.Arrive(time.Time{}), qs.Arrive(time.Time{}), qs.Arrive(time.Time{})
+	both := qs.Arrive(time.Time{})
+	onA := qs.Arrive(time.Time{})
+	onB := qs.Arrive(time.Time{})
 	assert.Equal(t, []bool{true, false, false}, []bool{first(both, a, b), first(onA, a), first(onB, b)})
 
 	hold := waitq.Hold{Key: a, Until: time.Now()}
@@ -52,7 +54,10 @@ func TestAWaiterKeepsOnlyTheCountThatHoldsItUp(t *testing.T) {
 func TestAHoldWakesThoseWhoseDeadlineItPasses(t *testing.T) {
 	var qs waitq.Queues
 	now := time.Now()
-	head, soon, late, never := qs.Arrive(time.Time{}), qs.Arrive(now.Add(time.Second)), qs.Arrive(now.Add(time.Hour)), qs.Arrive(time.Time{})
+	head := qs.Arrive(time.Time{})
+	soon := qs.Arrive(now.Add(time.Second))
+	late := qs.Arrive(now.Add(time.Hour))
+	never := qs.Arrive(time.Time{})
 	for _, w := range []*waitq.Waiter{head, never, late, soon} {
 		first(w, a)
 	}

@@ -136,9 +136,12 @@ func TestStatusThatCounts(t *testing.T) {
 	} {
 		for _, stacked := range []bool{false, true} {
 			l := newLimiter(t, ratelimit.Options{}, "401")
-			e, calls, handled := echo.New(), 0, 0
+			e := echo.New()
+			calls := 0
+			handled := 0
 			e.HTTPErrorHandler = func(c *echo.Context, err error) {
-				if handled++; errors.Is(err, errPassword) {
+				handled++
+				if errors.Is(err, errPassword) {
 					err = echo.ErrUnauthorized
 				}
 				echo.DefaultHTTPErrorHandler(false)(c, err)
@@ -245,7 +248,9 @@ func TestUploadIsLeftForTheServerToRemove(t *testing.T) {
 }
 
 func TestStreamingAndHijacking(t *testing.T) {
-	e, received, ended := echo.New(), make(chan struct{}), make(chan struct{}, 4)
+	e := echo.New()
+	received := make(chan struct{})
+	ended := make(chan struct{}, 4)
 	e.Use(around(func(c *echo.Context, next echo.HandlerFunc) error {
 		defer func() { ended <- struct{}{} }()
 		return next(c)

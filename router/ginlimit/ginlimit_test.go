@@ -113,7 +113,8 @@ func TestStatusThatCounts(t *testing.T) {
 			l := newLimiter(t, ratelimit.Options{}, "401")
 			e, calls := gin.New(), 0
 			e.Use(gin.RecoveryWithWriter(io.Discard), func(c *gin.Context) {
-				if c.Next(); len(c.Errors) > 0 {
+				c.Next()
+				if len(c.Errors) > 0 {
 					c.JSON(401, "no")
 				}
 			}, ginlimit.Wrap(l.Handler))
@@ -227,7 +228,9 @@ func TestUploadIsLeftForTheServerToRemove(t *testing.T) {
 }
 
 func TestStreamingAndHijacking(t *testing.T) {
-	e, received, ended := gin.New(), make(chan struct{}), make(chan struct{}, 4)
+	e := gin.New()
+	received := make(chan struct{})
+	ended := make(chan struct{}, 4)
 	e.Use(func(c *gin.Context) { c.Next(); ended <- struct{}{} }, ginlimit.Wrap(newLimiter(t, ratelimit.Options{}, "101").Handler))
 	e.GET("/stream", func(c *gin.Context) {
 		assert.NoError(t, http.NewResponseController(c.Writer).SetWriteDeadline(time.Now().Add(time.Minute)))

@@ -105,7 +105,8 @@ func (s *Store) Take(_ context.Context, mode store.Mode, charges []store.Charge)
 func peek(records []*record, charges []store.Charge, answers []store.Answer, now int64) {
 	for i := range records {
 		r := records[i].draft()
-		ch, a := &charges[i], &answers[i]
+		ch := &charges[i]
+		a := &answers[i]
 		r.follow(&ch.Quota, now)
 		r.judge(a, ch, now)
 		a.Wait = r.wait(ch, a.Crowded, now)
@@ -115,7 +116,8 @@ func peek(records []*record, charges []store.Charge, answers []store.Answer, now
 
 func decide(records []*record, charges []store.Charge, answers []store.Answer, allowed bool, now int64) {
 	for i, r := range records {
-		ch, a := &charges[i], &answers[i]
+		ch := &charges[i]
+		a := &answers[i]
 		r.follow(&ch.Quota, now)
 		r.judge(a, ch, now)
 		if a.Exceeded && !ch.DryRun {
@@ -123,7 +125,8 @@ func decide(records []*record, charges []store.Charge, answers []store.Answer, a
 		}
 	}
 	for i, r := range records {
-		ch, a := &charges[i], &answers[i]
+		ch := &charges[i]
+		a := &answers[i]
 		if allowed && !a.Exceeded {
 			a.Receipt = r.admit(ch, now)
 		} else {
@@ -146,7 +149,8 @@ func (s *Store) Adjust(_ context.Context, changes []store.Change) ([]store.Answe
 	defer s.shards.unlock(set, now)
 
 	for i := range changes {
-		ch, a := &changes[i], &answers[i]
+		ch := &changes[i]
+		a := &answers[i]
 		r := s.open(&ch.Key, now)
 		r.change(a, ch, now)
 		r.describe(a, &ch.Quota, now)

@@ -61,7 +61,8 @@ func banStartsOnlyOnARealRefusal(s *session) {
 	ch := banning(s.sliding(1, time.Hour), time.Minute)
 	s.refuseAll(ch, s.sliding(0, time.Hour))
 	s.admit(ch)
-	dry, waiting := ch, ch
+	dry := ch
+	waiting := ch
 	dry.DryRun = true
 	waiting.StartsNoBan = true
 	s.peek(ch)
@@ -108,7 +109,8 @@ func banAfterConfirmedUnits(s *session) {
 			s.confirm(ch, s.admit(ch).Receipt)
 			void := s.admit(ch).Receipt
 			empty(ch)
-			first, second := s.admit(ch).Receipt, s.admit(ch).Receipt
+			first := s.admit(ch).Receipt
+			second := s.admit(ch).Receipt
 			assert.Zero(s, s.confirm(ch, void))
 			assert.Zero(s, s.confirm(ch, first), "the second request is still in progress")
 			s.about(time.Hour, s.confirm(ch, second))
@@ -117,7 +119,8 @@ func banAfterConfirmedUnits(s *session) {
 	}
 
 	ch := s.confirmable()[0]
-	first, second := s.admit(ch).Receipt, s.admit(ch).Receipt
+	first := s.admit(ch).Receipt
+	second := s.admit(ch).Receipt
 	s.confirm(ch, first)
 	s.refund(ch, 1, first)
 	assert.Zero(s, s.confirm(ch, second), "the first request was refunded after all")
@@ -132,7 +135,8 @@ func confirmedUnitsExpire(s *session) {
 		s.confirm(ch, s.admit(ch).Receipt)
 		s.sleep(time.Minute)
 		ch.Anchor = time.Now().Add(time.Minute)
-		first, second := s.admit(ch).Receipt, s.admit(ch).Receipt
+		first := s.admit(ch).Receipt
+		second := s.admit(ch).Receipt
 		assert.Zero(s, s.confirm(ch, first))
 		s.about(time.Hour, s.confirm(ch, second))
 		s.sleep(day - time.Minute)
@@ -167,7 +171,8 @@ func banOutlivesAnEdit(s *session) {
 	s.admit(ch)
 	s.refuse(ch)
 
-	longer, daily := banning(ch, time.Minute), ch
+	longer := banning(ch, time.Minute)
+	daily := ch
 	longer.Key.Window = 30 * time.Minute
 	daily.Key.Window = 0
 	daily.Key.Kind = store.Daily

@@ -111,7 +111,8 @@ func promptRefundsAreWhole(s *session) {
 
 func refundsAddNoTokens(s *session) {
 	ch := s.bucket(10, 1, time.Second)
-	first, second := s.admit(costing(ch, 5)).Receipt, s.admit(costing(ch, 5)).Receipt
+	first := s.admit(costing(ch, 5)).Receipt
+	second := s.admit(costing(ch, 5)).Receipt
 	s.refund(ch, 5, first)
 	s.sleep(4 * time.Second)
 	third := s.admit(costing(ch, 9)).Receipt

@@ -123,7 +123,8 @@ func lifetime(s *session) {
 }
 
 func expectedEpoch(s *session) {
-	ch, other := s.calendar(store.Monthly, 5, time.Hour), s.sliding(1, time.Hour)
+	ch := s.calendar(store.Monthly, 5, time.Hour)
+	other := s.sliding(1, time.Hour)
 	ch.Epoch = s.admit(ch).Epoch
 	assert.False(s, s.admit(ch).Gone)
 

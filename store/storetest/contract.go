@@ -272,7 +272,8 @@ func neverFits(s *session) {
 }
 
 func dryRun(s *session) {
-	enforced, trial := s.sliding(2, time.Hour), s.sliding(1, time.Hour)
+	enforced := s.sliding(2, time.Hour)
+	trial := s.sliding(1, time.Hour)
 	trial.DryRun = true
 	s.admitAll(trial, enforced)
 
@@ -335,9 +336,11 @@ func setHoldsExactly(s *session) {
 }
 
 func resetAndList(s *session) {
-	a, b := s.sliding(1, time.Hour), s.sliding(1, time.Minute)
+	a := s.sliding(1, time.Hour)
+	b := s.sliding(1, time.Minute)
 	b.Key.Name = "GET /a:b/{id}*[\xff"
-	stranger, another := a, a
+	stranger := a
+	another := a
 	stranger.Key.Owner = newOwner()
 	another.Key.Owner = newOwner()
 	for _, ch := range []store.Charge{a, b, stranger, another} {

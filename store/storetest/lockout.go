@@ -47,7 +47,8 @@ func lockoutReplacesTheWait(s *session) {
 	assert.Zero(s, added.Used)
 
 	ch = inProgress(s.lockingOut())
-	first, second := s.admit(ch).Receipt, s.admit(ch).Receipt
+	first := s.admit(ch).Receipt
+	second := s.admit(ch).Receipt
 	assert.Zero(s, s.confirm(ch, first))
 	s.about(time.Minute, s.confirm(ch, second))
 	s.used(0, ch)

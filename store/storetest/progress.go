@@ -57,7 +57,8 @@ func progressLapses(s *session) {
 	for _, ch := range s.eachKind(10) {
 		s.sleep(300 * time.Millisecond)
 		ch = inProgress(costing(ch, 5))
-		renewed, abandoned := s.admit(ch).Receipt, s.admit(ch).Receipt
+		renewed := s.admit(ch).Receipt
+		abandoned := s.admit(ch).Receipt
 		s.sleep(almost)
 		renewal := s.renew(ch, renewed)
 		assert.EqualValues(s, 10, renewal.InProgress)

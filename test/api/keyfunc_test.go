@@ -21,7 +21,11 @@ import (
 var private = []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("fd00::/8")}
 
 func TestBehindProxy(t *testing.T) {
-	const xff, proxy, client = "X-Forwarded-For", "10.0.0.1:443", "203.0.113.7"
+	const (
+		xff    = "X-Forwarded-For"
+		proxy  = "10.0.0.1:443"
+		client = "203.0.113.7"
+	)
 	for _, test := range []struct {
 		header, peer string
 		lines        []string

@@ -14,7 +14,9 @@ import (
 // inOutage runs a test on a fake clock, on a store that the test can hang.
 func inOutage(t *testing.T, p ratelimit.Policy, test func(*testing.T, *ratelimit.Limiter, *remote, *logbook)) {
 	synctest.Test(t, func(t *testing.T) {
-		s, log, opts := newRemote(), new(logbook), metering
+		s := newRemote()
+		log := new(logbook)
+		opts := metering
 		opts.Logger = log.logger()
 		s.sharded = len(p.AllRoutes) > 0
 		test(t, newLimiter(t, s, p, opts), s, log)
@@ -57,7 +59,9 @@ func TestTheStrictestOutagePolicyApplies(t *testing.T) {
 	quota := func(o ratelimit.Outage, dryRun bool) ratelimit.Quota {
 		return ratelimit.Quota{Limit: 1, Window: time.Hour + time.Duration(o)*time.Hour, Outage: o, DryRun: dryRun}
 	}
-	inherit, local, deny := quota(0, false), quota(ratelimit.OutageLocal, false), quota(ratelimit.OutageDeny, false)
+	inherit := quota(0, false)
+	local := quota(ratelimit.OutageLocal, false)
+	deny := quota(ratelimit.OutageDeny, false)
 	p := ratelimit.Policy{Outage: ratelimit.OutageAllow, Routes: routes{
 		"/allow": {inherit, quota(ratelimit.OutageDeny, true)}, "/local": {inherit, local}, "/deny": {local, deny},
 		"/shut": {{Limit: 1, Window: time.Hour, Plans: map[string]int64{"anonymous": 0}}},

@@ -101,7 +101,9 @@ func TestLimitForWinsOverAPlanButNotAFactor(t *testing.T) {
 func TestStoredOverrides(t *testing.T) {
 	eachStore(t, func(t *testing.T, s store.Store) {
 		p := ratelimit.Policy{Default: hourly(1e6), Overrides: overrides{{Key: "ann", Factor: 2}}}
-		operator, service, ctx := newLimiter(t, s, p), newLimiter(t, s, p), t.Context()
+		operator := newLimiter(t, s, p)
+		service := newLimiter(t, s, p)
+		ctx := t.Context()
 		within2s := func(want func(ratelimit.Decision) bool) {
 			t.Helper()
 			for range 20 {
@@ -414,11 +416,16 @@ func TestPolicyAndDigest(t *testing.T) {
 	}
 	l := newLimiter(t, memstore.New(nil), policy())
 	got := l.Policy()
-	got.Routes["/a"][0].Plans["pro"], got.Exempt[0], got.Overrides[0].Key = 3, "/z", "bob"
+	got.Routes["/a"][0].Plans["pro"] = 3
+	got.Exempt[0] = "/z"
+	got.Overrides[0].Key = "bob"
 	assert.Equal(t, policy(), l.Policy())
 
 	same := policy()
-	same.Exempt, same.Default, same.Overrides[0].Until, same.Routes["/a"][0].By = []string{"/y", "/x"}, quotas{}, time.Unix(1e9, 0).UTC(), "user"
+	same.Exempt = []string{"/y", "/x"}
+	same.Default = quotas{}
+	same.Overrides[0].Until = time.Unix(1e9, 0).UTC()
+	same.Routes["/a"][0].By = "user"
 	assert.Equal(t, policy().Digest(), same.Digest())
 
 	// Every field counts.

@@ -172,7 +172,8 @@ func TestOnSettled(t *testing.T) {
 		opts := metering
 		opts.Logger, opts.OnSettled = new(logbook).logger(), func(_ context.Context, s ratelimit.Settlement) {
 			assert.Equal(t, []string{"ann", "chat", "tokens", "100"}, []string{s.Call.User, s.Route, s.Meter, fmt.Sprint(s.Estimate)})
-			if got = append(got, fmt.Sprint(s.Cost)); s.Err != nil {
+			got = append(got, fmt.Sprint(s.Cost))
+			if s.Err != nil {
 				got = append(got, "error")
 			}
 		}

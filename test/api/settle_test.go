@@ -47,7 +47,8 @@ func TestSettleAndRefund(t *testing.T) {
 				ctx, cancel := context.WithCancel(t.Context())
 				cancel()
 				for _, cost := range test.steps {
-					if time.Sleep(time.Second); cost == refund {
+					time.Sleep(time.Second)
+					if cost == refund {
 						require.NoError(t, l.Refund(ctx, d))
 					} else {
 						require.NoError(t, l.Settle(ctx, d, "tokens", cost))
@@ -111,7 +112,8 @@ func TestSetCost(t *testing.T) {
 	opts := ratelimit.Options{
 		Meters: map[string]func(*http.Request) int64{"tokens": func(*http.Request) int64 { return 100 }},
 		Logger: log.logger(), Observe: observer(func(e ratelimit.Event) {
-			if assert.Equal(t, e.Err != nil, e.Correction); e.Err != nil {
+			assert.Equal(t, e.Err != nil, e.Correction)
+			if e.Err != nil {
 				failures = append(failures, e.Err)
 			}
 		}),

@@ -32,7 +32,8 @@ func drawChart(path string, results []result) error {
 	p.X.Label.Text = "concurrent callers"
 	p.Y.Label.Text = "thousand requests a second (log scale)"
 	p.Y.Label.Padding = vg.Points(6)
-	p.Legend.Top, p.Legend.Left = true, true
+	p.Legend.Top = true
+	p.Legend.Left = true
 	p.Legend.XOffs = vg.Points(10)
 	p.Legend.Padding = vg.Points(4)
 	grid := plotter.NewGrid()
@@ -49,11 +50,13 @@ func drawChart(path string, results []result) error {
 		callers = append(callers, strconv.Itoa(r.callers))
 	}
 	p.NominalX(callers...)
-	p.X.Min, p.X.Max = -0.15, p.X.Max+0.15
+	p.X.Min = -0.15
+	p.X.Max = p.X.Max + 0.15
 	// On a logarithmic scale, equal ratios look equal at every number of callers.
 	p.Y.Scale = plot.LogScale{}
 	p.Y.Tick.Marker = plot.TickerFunc(doublingTicks)
-	p.Y.Min, p.Y.Max = p.Y.Min*0.9, p.Y.Max*1.1
+	p.Y.Min = p.Y.Min * 0.9
+	p.Y.Max = p.Y.Max * 1.1
 	return p.Save(vg.Points(540), vg.Points(360), path)
 }
 

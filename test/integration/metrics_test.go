@@ -78,7 +78,9 @@ func inputSeries(t *testing.T, registry *prometheus.Registry, instance int64) (y
 	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(scrape, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil))
 	sample := regexp.MustCompile(`(?m)^(ratelimit_\w+)(?:\{(.*)\})? (\S+)$`)
 	for _, m := range sample.FindAllStringSubmatch(scrape.Body.String(), -1) {
-		name, labels, value := m[1], m[2], m[3]
+		name := m[1]
+		labels := m[2]
+		value := m[3]
 		switch {
 		case strings.HasSuffix(name, "_total"), strings.HasSuffix(name, "_bucket"):
 			value = "0+" + value
