@@ -70,8 +70,8 @@ var (
 	errOnItsWay   = errors.New("an earlier call for this charge has had no answer yet")
 )
 
-// Charged reports whether an admitted charge is on its count. A dry run that did not fit is not.
-func (c *Charge) Charged() bool { return !c.Answer.Exceeded }
+// charged reports whether an admitted charge is on its count. A dry run that did not fit is not.
+func (c *Charge) charged() bool { return !c.Answer.Exceeded }
 
 // Settle notes the real cost of an admitted charge, unless it has one already.
 func (c *Charge) Settle(cost int64) {
@@ -189,7 +189,7 @@ func (g *Guard) correct(ctx context.Context, charges []*Charge) error {
 	var err error
 	now := g.now()
 	for _, c := range charges {
-		if c.corrections == nil || !c.Charged() {
+		if c.corrections == nil || !c.charged() {
 			continue
 		}
 		var held error
@@ -199,7 +199,7 @@ func (g *Guard) correct(ctx context.Context, charges []*Charge) error {
 	err = cmp.Or(g.send(ctx, writes), err)
 
 	for _, c := range charges {
-		if c.corrections == nil || !c.Charged() {
+		if c.corrections == nil || !c.charged() {
 			continue
 		}
 		if c.corrections.wanted.cleared {
@@ -242,7 +242,7 @@ func (g *Guard) enter(writes []write, c *Charge, now time.Duration) ([]write, er
 		for _, each := range [...]**entry{&k.entry, &k.surcharge} {
 			if *each != nil {
 				b.list(*each)
-				*each = g.share(b, *each)
+				*each = g.join(b, *each)
 			}
 		}
 		g.filed(b, now)

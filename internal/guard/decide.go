@@ -130,12 +130,12 @@ func yield() {
 func (d *decision) takeAll(ctx context.Context, mode store.Mode, charges []*Charge) (allowed bool, err error) {
 	g := d.guard
 	if !onePlace(g, charges) {
-		d.order(charges)
+		d.arrange(charges)
 		return d.takeInSteps(ctx, mode, byPlace(g, charges))
 	}
 	allowed, err = d.step(ctx, mode, charges, true)
 	if errors.Is(err, store.ErrSplit) && len(charges) > 1 {
-		d.order(charges)
+		d.arrange(charges)
 		return d.takeInSteps(ctx, mode, split(g, charges))
 	}
 	return allowed, err
@@ -159,7 +159,7 @@ func (d *decision) takeInSteps(ctx context.Context, mode store.Mode, left [][]*C
 		fit, err := d.step(ctx, mode, step, oneServer)
 		switch {
 		case errors.Is(err, store.ErrSplit) && len(step) > 1:
-			d.order(step)
+			d.arrange(step)
 			left = append(split(g, step), left...)
 		case err != nil:
 			d.takeBack(ctx, made)
@@ -214,10 +214,10 @@ func (d *decision) countDenied(ctx context.Context, takenBack []*Charge) {
 	}
 }
 
-// order sorts the charges for a decision in steps. Until a step is taken back, it can get
+// arrange sorts the charges for a decision in steps. Until a step is taken back, it can get
 // others refused, or start a ban that no rollback lifts. So a count that is likely to refuse
 // goes first, an identity with a ban or alerts goes last, and otherwise the narrowest leads.
-func (d *decision) order(charges []*Charge) {
+func (d *decision) arrange(charges []*Charge) {
 	const afterAnyBreadth = math.MaxUint8 + 1
 	ranks := map[store.Owner]int{}
 	for _, c := range charges {

@@ -46,7 +46,7 @@ func (g *Guard) Hold(charges []*Charge, stop func()) (*Lease, error) {
 	for _, c := range charges {
 		length := store.ProgressLease
 		switch {
-		case !c.Charged() || c.Cost == 0:
+		case !c.charged() || c.Cost == 0:
 			continue
 		case c.Key.Kind == store.InFlight:
 			length = c.Lease

@@ -280,13 +280,13 @@ func (g *Guard) admit(c *Charge, t *terms, units int64, now time.Duration) {
 	}
 	b := g.memory.needBacklog(t, now)
 	b.list(k.entry)
-	k.entry = g.share(b, k.entry)
+	k.entry = g.join(b, k.entry)
 	g.filed(b, now)
 }
 
-// share joins an entry with another if it can. As memory grows short, sliding charges first
+// join puts an entry with another if it can. As memory grows short, sliding charges first
 // count somewhat longer than they should. Then charges count as final at once, unless that could start a ban.
-func (g *Guard) share(b *backlog, e *entry) *entry {
+func (g *Guard) join(b *backlog, e *entry) *entry {
 	bytes := g.memory.bytes.Load()
 	if bytes > backlogBytes/2 && e.unsent() && b.Ban == nil {
 		e.set(inProgress, false)
