@@ -11,9 +11,6 @@ import (
 	"time"
 )
 
-// defaultLease is the Lease of an in-flight quota that sets none.
-const defaultLease = 30 * time.Second
-
 // Digest returns 16 hexadecimal digits that are equal for equal policies, to tell which
 // one an instance has loaded. Defaults, empty collections, the order of Exempt and
 // Overrides, and the zones in which instants are written make no difference.
@@ -53,26 +50,4 @@ func writeQuotas(w io.Writer, section, route string, quotas []Quota) {
 		}
 		fmt.Fprintln(w)
 	}
-}
-
-// WithDefaults returns a copy of q as a limiter reads it: with By, Cost, Zone and Lease
-// filled in, and with Statuses, ClearOn and Alerts sorted and free of repeats.
-func (q Quota) WithDefaults() Quota {
-	q = q.Clone()
-	q.By = cmp.Or(q.By, "user")
-	q.Cost = cmp.Or(q.Cost, 1)
-	q.Statuses = sortedSet(q.Statuses)
-	q.ClearOn = sortedSet(q.ClearOn)
-	q.Alerts = sortedSet(q.Alerts)
-	if q.Period != 0 && q.Period != Lifetime {
-		q.Zone = cmp.Or(q.Zone, "UTC")
-	}
-	if q.InFlight {
-		q.Lease = cmp.Or(q.Lease, defaultLease)
-	}
-	return q
-}
-
-func sortedSet[T cmp.Ordered](list []T) []T {
-	return slices.Compact(slices.Sorted(slices.Values(list)))
 }

@@ -3,6 +3,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -186,6 +187,31 @@ type Quota struct {
 	// Limiter.Handler. Limiter.Allow never holds a call, and Limiter.Wait goes by its context.
 	Queue time.Duration
 }
+
+// WithDefaults returns a copy of q as a limiter reads it: with By, Cost, Zone and Lease
+// filled in, and with Statuses, ClearOn and Alerts sorted and free of repeats.
+func (q Quota) WithDefaults() Quota {
+	q = q.Clone()
+	q.By = cmp.Or(q.By, "user")
+	q.Cost = cmp.Or(q.Cost, 1)
+	q.Statuses = sortedSet(q.Statuses)
+	q.ClearOn = sortedSet(q.ClearOn)
+	q.Alerts = sortedSet(q.Alerts)
+	if q.Period != 0 && q.Period != Lifetime {
+		q.Zone = cmp.Or(q.Zone, "UTC")
+	}
+	if q.InFlight {
+		q.Lease = cmp.Or(q.Lease, defaultLease)
+	}
+	return q
+}
+
+func sortedSet[T cmp.Ordered](list []T) []T {
+	return slices.Compact(slices.Sorted(slices.Values(list)))
+}
+
+// defaultLease is the Lease of an in-flight quota that sets none.
+const defaultLease = 30 * time.Second
 
 // Clone returns a copy that shares no memory with q.
 func (q Quota) Clone() Quota {

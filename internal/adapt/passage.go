@@ -1,3 +1,9 @@
+// Package adapt holds what the adapters under router share with each other and with
+// the limiter. It imports no framework.
+//
+// An adapter decides nothing itself. A [Passage] takes a framework's request through the
+// limiter's net/http middleware, [Late] brings back a status that the framework writes
+// afterwards, and [RPC] asks for a decision that is not answered in HTTP.
 package adapt
 
 import (

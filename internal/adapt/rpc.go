@@ -1,5 +1,3 @@
-// Package adapt holds what the adapters under router share with each other and with
-// the limiter. It imports no framework.
 package adapt
 
 import (

@@ -353,3 +353,30 @@ func (t *terms) refillTime(tokens, parts int64) time.Duration {
 	span := math.Ceil(float64(tokens) * float64(t.Key.Window) * float64(parts) / float64(max(t.Limit, 1)))
 	return time.Duration(min(span, float64(forever/2)))
 }
+
+// saw notes a reply on a count, whose shard is locked. If the count is not the one that
+// was last seen, it orders its final use to be put back, and likewise units that have
+// turned out to be lost on their way. It returns the record if the reply is now what the record says.
+func (g *Guard) saw(t *terms, r *reply) *seen {
+	s := g.memory.shard(t.id)
+	last, isNew := s.needSeen(t.id, r.heard)
+	if units := last.final(r.heard); units > 0 && r.Epoch != last.epoch {
+		b := g.memory.needBacklog(t, r.heard)
+		b.order(&order{op: store.Restore, at: r.heard, end: last.ends, units: units, epoch: last.epoch, periodEnd: last.periodEnd})
+		g.filed(b, r.heard)
+	}
+	if units := last.missing(t, r); units > 0 && r.ask > s.lost {
+		e := g.newEntry(t, r.heard)
+		e.want = min(units, store.MaxUnits)
+		b := g.memory.needBacklog(t, r.heard)
+		b.list(e)
+		g.filed(b, r.heard)
+	}
+	if !last.record(t, r, isNew, s.asks) {
+		return nil
+	}
+	if r.ask <= s.changed {
+		last.trustUntil = 0 // the answer may be from before a refund
+	}
+	return last
+}

@@ -1,4 +1,3 @@
-// Package route finds the policy entries that apply to a request or a route.
 package route
 
 import (

@@ -1,3 +1,9 @@
+// Package route finds the policy entries that apply to a request or a route.
+//
+// Entries have ServeMux's syntax and precedence, whatever the application's router. Routers
+// differ in how they decode and clean a URL, so one request can have several readings. A
+// [Table] goes by all of them, so that a caller cannot spell a URL to reach a handler
+// and miss its quota.
 package route
 
 import (

@@ -8,6 +8,16 @@ import (
 	"github.com/ratelimit/ratelimit/store"
 )
 
+// The built-in values of Quota.By.
+const (
+	ByUser = "user"
+	ByIP   = "ip"
+	ByAll  = "all"
+)
+
+// Builtin reports whether by is an identity that needs no key function.
+func Builtin(by string) bool { return by == ByUser || by == ByIP || by == ByAll }
+
 // Kind says how a quota's count empties.
 type Kind int
 

@@ -1,3 +1,9 @@
+// Package rules checks a policy, compiles it, and looks up the rules of a request.
+//
+// A [Rule] is a quota with all worked out that does not depend on the caller, down to
+// the charge that a store gets. So every mistake is found when the policy is given, and a
+// request only looks its rules up in a [Set]. The limiter, the policy file and the command
+// all compile here, and so agree on what a policy means.
 package rules
 
 import (
