@@ -28,7 +28,7 @@ func CheckName(name string) error {
 		return errors.New(`a plain name has no space, and a pattern has a path, as in "GET /reports"`)
 	case strings.ContainsFunc(name, isInvisible):
 		return fmt.Errorf("the name holds an invisible character: write %q", visible(name))
-	case Standard(name):
+	case isStandard(name):
 		return fmt.Errorf("a method alone is a plain name, which matches no URL: for every such request write %q", name+" /")
 	}
 	return nil
@@ -77,7 +77,7 @@ func isSeveralMethods(method string) bool {
 }
 
 // isMethod reports whether text, which stands where a host belongs, is a method.
-func isMethod(text string) bool { return Standard(strings.ToUpper(text)) || registered(text) }
+func isMethod(text string) bool { return isStandard(strings.ToUpper(text)) || registered(text) }
 
 var validHost = regexp.MustCompile(`^(?:[\w-]+(?:\.[\w-]+)*\.?|\[[[:xdigit:]:.]+\])?$`)
 

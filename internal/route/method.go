@@ -20,14 +20,14 @@ var extensionMethods = []string{
 	"UPDATEREDIRECTREF", "VERSION-CONTROL",
 }
 
-// Standard reports whether method is one of the nine that net/http has a constant
+// isStandard reports whether method is one of the nine that net/http has a constant
 // for. Checks that refuse an entry use it, so the set must not grow: a plain name
 // such as SEARCH would stop loading.
-func Standard(method string) bool { return slices.Contains(standardMethods, method) }
+func isStandard(method string) bool { return slices.Contains(standardMethods, method) }
 
 // registered reports whether method is in IANA's registry.
 func registered(method string) bool {
-	return Standard(method) || slices.Contains(extensionMethods, method)
+	return isStandard(method) || slices.Contains(extensionMethods, method)
 }
 
 // Unlisted returns the name under which a route without an entry is counted.
