@@ -141,6 +141,8 @@ func (c *overrideSetter) checkEnd() error {
 		return usageError("say when the override ends, with either -for 1h or -until 2030-01-07T09:00Z; one for good belongs in the policy file")
 	case c.forPeriod && (c.override.Quota == "" || c.service.policy.doc == nil):
 		return usageError("-for period ends with one count's period; name it with -quota, and give -policy")
+	case c.forPeriod && c.override.By == rules.ByIP && strings.Contains(c.override.Key, "/"):
+		return usageError("-for period ends with one count's period, and a network has many counts; say when the override ends with -until")
 	}
 	return nil
 }

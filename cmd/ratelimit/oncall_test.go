@@ -192,6 +192,7 @@ func TestAGrantForThePeriod(t *testing.T) {
 	assert.Regexp(t, `(?s)\(soft\) 2 5010 now.*includes a grant of 5000`, s.run(0, "status -key org=acme -quota monthly"))
 
 	assert.Contains(t, s.run(2, "override -key org=acme -quota credits -extra 1 -for period"), "no period that ends")
+	assert.Contains(t, s.run(2, "override -ip 203.0.113.0/24 -quota monthly -extra 1 -for period"), "with -until")
 	assert.Contains(t, s.run(2, "override -key org=acme -quota montly -extra 1 -for 1h"), `"monthly"`)
 	assert.Contains(t, s.run(2, "override -key org=acme -extra 1 -for 1h"), "name it with -quota")
 }
