@@ -352,6 +352,8 @@ func TestTheManualsFormats(t *testing.T) {
 		"Envoy": `[2026-03-01T12:00:00.000Z] "POST /a HTTP/2" 401 - 154 0 226 100 "192.0.2.9,CLIENT" "curl" "cc21" "example.com" "10.0.2.1:80"`,
 		"HAProxy": `Mar  1 12:00:00 lb haproxy[14389]: CLIENT:3331 [01/Mar/2026:12:00:00.000] in app/s1 10/0/30/69/109 401 2750 ` +
 			`- - ---- 1/1/1/1/0 0/0 {example.com} "POST /a HTTP/1.1"`,
+		"HAProxy: raw, to stdout": `CLIENT:59898 [01/Mar/2026:12:00:00.000] in app/s1 0/0/0/0/0 401 122 ` +
+			`- - ---- 1/1/0/0/0 0/0 "POST /a HTTP/1.1"`,
 		"syslog":      "2026-03-01T12:00:00+00:00 10.0.0.5 nginx: " + combined + "\nMar  1 12:00:00 web apache2[7]: " + combined,
 		"Docker, CRI": fmt.Sprintf(`{"log":%q,"stream":"stdout"}`, combined+"\n") + "\n2026-03-01T12:00:09.1Z stdout F " + combined,
 	}
