@@ -91,9 +91,9 @@ func TestFirstDecisionFindsAClosedConnection(t *testing.T) {
 	newService(t, client, 5*time.Second).exhaust(own("ann"), false)
 }
 
+// Two round trips take most of the Timeout here, so no other test may use the CPUs meanwhile.
 func TestConnectingTakesLongerThanTheTimeout(t *testing.T) {
 	needsLong(t)
-	t.Parallel()
 	for name, options := range map[string]func(*testing.T) *redis.Options{
 		"TLS and AUTH far away": func(t *testing.T) *redis.Options {
 			_, addr, config := redistest.StartTLS(t, appUser("+select")...)
