@@ -217,6 +217,15 @@ func TestALookFromBeforeTheJournalReadsEverything(t *testing.T) {
 	assert.Less(t, r.client.StrLen(t.Context(), overridesKey+":journal").Val(), int64(30_000))
 }
 
+func TestALookOutlivesTheJournalOnMiniredis(t *testing.T) {
+	mini, client := redistest.Mini(t)
+	r := &overridesRig{T: t, client: client, store: redisstore.New(client, nil)}
+	r.set("ann", policy.Override{Block: true})
+	require.Equal(t, []string{"ann block"}, r.look())
+	mini.FlushAll()
+	assert.Empty(t, r.look())
+}
+
 func TestOverridesAreBoundedByThoseThatHaveNotEnded(t *testing.T) {
 	r := newOverridesRig(t)
 	now := time.Now()

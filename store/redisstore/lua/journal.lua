@@ -60,7 +60,7 @@ local function changes_since(version)
   if version == journal_version() then
     return ''
   end
-  local at = version > 0 and string.find(journal, pack('>I6', version), JOURNAL_HEADER_SIZE + 1, true)
+  local at = version > 0 and journal ~= '' and string.find(journal, pack('>I6', version), JOURNAL_HEADER_SIZE + 1, true)
   if at and (at - JOURNAL_HEADER_SIZE) % CHANGE_SIZE == 1 then
     return sub(journal, at + CHANGE_SIZE)
   end
