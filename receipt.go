@@ -35,7 +35,8 @@ func (l *Limiter) Settle(ctx context.Context, d Decision, meter string, cost int
 // back. Only if the store's reply was lost is it not repeated, since that could refund twice.
 //
 // Under Statuses, a failure whose work has ended can still count towards a ban after a
-// Refund, when other requests fill the count. To forgive one, have the work call [SetStatus].
+// Refund, when work that ended without a status fills the count. To forgive one, have the
+// work call [SetStatus].
 //
 // It is an error if d comes from [Limiter.Peek], or was encoded and decoded.
 func (l *Limiter) Refund(ctx context.Context, d Decision) error {

@@ -182,7 +182,8 @@ const (
 	//
 	// Confirmed units of the charge are kept for good, and count towards the Ban. The store
 	// sums them apart, and lets them expire as the count does. If both that sum and the use
-	// then leave less than Cost of the capacity, a ban starts. With a Cost of 0 none does.
+	// that is not in progress then leave less than Cost of the capacity, a ban starts. With a
+	// Cost of 0 none does.
 	Settle
 	// Renew keeps the slot that Receipt names, of Units, for Lease from now. If the count
 	// lacks it, it is taken, even past the limit. On any other count, Renew keeps Units of

@@ -488,7 +488,7 @@ func (m *model) settle(c *plainCount, ch store.Change, it *item, gone bool) {
 	} else {
 		it.units -= min(ch.Units, c.used())
 	}
-	if ch.Confirmed > 0 && ch.Cost > 0 && min(confirmed, c.used())+ch.Cost > ch.Capacity() {
+	if ch.Confirmed > 0 && ch.Cost > 0 && min(confirmed, c.used()-c.inProgress())+ch.Cost > ch.Capacity() {
 		m.hitLimit(c, ch.Quota)
 	}
 }

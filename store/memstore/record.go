@@ -199,7 +199,8 @@ func (r *record) settle(ch *store.Change, now int64) {
 		return
 	}
 	confirmed := r.count.confirm(&ch.Quota, ch.Receipt, ch.Confirmed, now)
-	if ch.Cost > 0 && min(confirmed, r.count.used())+ch.Cost > ch.Capacity() {
+	final := r.count.used() - r.inProgress(&ch.Quota)
+	if ch.Cost > 0 && min(confirmed, final)+ch.Cost > ch.Capacity() {
 		r.hitLimit(&ch.Quota, now)
 	}
 }

@@ -102,7 +102,11 @@ func (l layout) encode(args []any, requests []*request, now int64) []any {
 
 // likelySize returns how many bytes of ARGV[1] the request takes, unless it has lists.
 func (r *request) likelySize() int {
-	const head, short, long = 13, 35, 107
+	const (
+		head  = 13
+		short = 35
+		long  = 107
+	)
 	size := head + long*r.records()
 	for i := range r.charges {
 		if r.charges[i].Key.Kind == store.Sliding && r.charges[i].Ban == nil {

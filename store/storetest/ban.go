@@ -13,6 +13,7 @@ var banContract = []namedTest{
 	{"Ban/StartsOnlyOnARealRefusal", banStartsOnlyOnARealRefusal},
 	{"Ban/NeedsAnAdmissionToStartAgain", onFakeClock(banNeedsAnAdmission)},
 	{"Ban/Confirmed", banAfterConfirmedUnits},
+	{"Ban/ProgressIsNotConfirmed", progressIsNotConfirmed},
 	{"Ban/ConfirmedUnitsExpire", onFakeClock(confirmedUnitsExpire)},
 	{"Ban/OutlastsAPeriod", onFakeClock(banOutlastsAPeriod)},
 	{"Ban/RunsOnAfterAClear", banRunsOnAfterAClear},
@@ -29,7 +30,11 @@ func banning(ch store.Charge, length time.Duration) store.Charge {
 // confirm confirms the charge's units, and returns what is left of the ban.
 func (s *session) confirm(ch store.Charge, receipt store.Receipt) time.Duration {
 	s.Helper()
-	return s.adjust(store.Change{Op: store.Settle, Quota: ch.Quota, Receipt: receipt, Confirmed: ch.Cost, Cost: ch.Cost}).Ban
+	change := store.Change{Op: store.Settle, Quota: ch.Quota, Receipt: receipt, Confirmed: ch.Cost, Cost: ch.Cost}
+	if ch.InProgress {
+		change.Finished = ch.Cost
+	}
+	return s.adjust(change).Ban
 }
 
 func (s *session) lock(ch store.Charge, length, age time.Duration) store.Answer {
@@ -128,6 +133,19 @@ func banAfterConfirmedUnits(s *session) {
 	ch = s.confirmable()[0]
 	past := s.add(ch, 3, 0).Receipt
 	assert.Zero(s, s.adjust(store.Change{Op: store.Settle, Quota: ch.Quota, Receipt: past, Confirmed: 3}).Ban, "no Cost, no ban")
+}
+
+func progressIsNotConfirmed(s *session) {
+	for _, final := range s.confirmable() {
+		ch := inProgress(final)
+		running := s.admit(ch).Receipt
+		forgiven := s.admit(ch).Receipt
+		s.confirm(ch, forgiven)
+		s.refund(ch, 1, forgiven)
+
+		assert.Zero(s, s.confirm(ch, s.admit(ch).Receipt), "one failure was refunded, and one request is still running")
+		s.about(time.Hour, s.confirm(ch, running))
+	}
 }
 
 func confirmedUnitsExpire(s *session) {

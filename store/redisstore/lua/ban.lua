@@ -189,9 +189,11 @@ local function tally(step, units, ends)
 end
 
 -- confirm counts units towards the ban, and starts it if they leave no room for cost more.
+-- Some may have been refunded since, so no more count than the use that is final.
 local function confirm(step, units, ends, cost)
   local sum = (step.kind.tally or tally)(step, units, ends)
-  if cost > 0 and math.min(sum, step.count.used) + cost > step.capacity then
+  local final = step.count.used - (step.progress and use('progress').units(step) or 0)
+  if cost > 0 and math.min(sum, final) + cost > step.capacity then
     start(step)
   end
 end
