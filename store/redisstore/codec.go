@@ -61,6 +61,13 @@ func (r *request) quotaOf(i int) *store.Quota {
 	return &r.changes[i].Quota
 }
 
+func (r *request) beginsProgress(i int) bool {
+	if len(r.charges) > 0 {
+		return r.charges[i].InProgress
+	}
+	return r.changes[i].InProgress && r.changes[i].Op == store.Add
+}
+
 // sidesOf returns the flags for the side keys that a record needs.
 func (r *request) sidesOf(i int) flags {
 	q := r.quotaOf(i)

@@ -155,7 +155,7 @@ func (in *input) addRequest(requests []*request, c crowd) {
 	}
 	for i := range r.changes {
 		ch := &r.changes[i]
-		in.addRecord(&ch.Quota, ch, inProgress.when(ch.InProgress && ch.Op == store.Add)|r.sidesOf(i))
+		in.addRecord(&ch.Quota, ch, inProgress.when(r.beginsProgress(i))|r.sidesOf(i))
 	}
 	binary.BigEndian.PutUint32(in.bytes[start-4:], uint32(len(in.bytes)-start))
 }
@@ -164,11 +164,6 @@ func (in *input) addRequest(requests []*request, c crowd) {
 func (r *request) mayBeUsual() bool {
 	if r.mode != store.Decide {
 		return false
-	}
-	for i := range r.records() {
-		if r.sidesOf(i)&hasLedger != 0 {
-			return false
-		}
 	}
 	for i := range r.charges {
 		if r.charges[i].Cost == 0 {

@@ -128,7 +128,7 @@ type output struct {
 func (out *output) readAnswers(r *request, res *result, callers int) int {
 	for i := range res.answers {
 		q, a := r.quotaOf(i), &res.answers[i]
-		rec := out.nextRecord(q.Key.Window, callers, len(r.charges) > 0)
+		rec := out.nextRecord(r, i, callers)
 		if out.short {
 			return 0
 		}
@@ -152,14 +152,15 @@ func (out *output) readAnswers(r *request, res *result, callers int) int {
 	return callers
 }
 
-// nextRecord reads one answer and its details. Stored bytes answer for all the callers.
-func (out *output) nextRecord(window time.Duration, callers int, isCharge bool) record {
+// nextRecord reads a request's ith answer and its details. Stored bytes answer for all the callers.
+func (out *output) nextRecord(r *request, i, callers int) record {
+	window := r.quotaOf(i).Key.Window
 	var rec record
 	switch {
 	case strings.HasPrefix(out.rest, logMagic):
 		rec = readLogHead(out.next(logHeadSize), window, callers)
 	case strings.HasPrefix(out.rest, slotsMagic):
-		rec = readSlotsHead(out.next(slotsHeadSize), isCharge)
+		rec = readSlotsHead(out.next(slotsHeadSize), len(r.charges) > 0)
 	case strings.HasPrefix(out.rest, bucketMagic):
 		rec = readBucket(out.next(bucketSize), window, callers)
 	default:
@@ -170,7 +171,7 @@ func (out *output) nextRecord(window time.Duration, callers int, isCharge bool) 
 	case strings.HasPrefix(out.rest, detailsTag):
 		rec.readDetails(out.next(detailsSize))
 	case strings.HasPrefix(out.rest, progressMagic):
-		rec.readProgress(out.next(progressSize))
+		rec.readProgress(out.next(progressSize), r.beginsProgress(i))
 	}
 	return rec
 }
@@ -270,9 +271,12 @@ func (rec *record) readDetails(b string) {
 	rec.alerts = binary.BigEndian.Uint32([]byte(b[25:]))
 }
 
-func (rec *record) readProgress(b string) {
+// readProgress reads a progress value, whose first sum is the record's own if that has begun any.
+func (rec *record) readProgress(b string, begun bool) {
 	rec.inProgress = uint48(b[8:])
-	rec.progressEnd = uint48(b[14:])
+	if begun {
+		rec.progressEnd = uint48(b[14:])
+	}
 }
 
 func millis(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }

@@ -31,7 +31,7 @@ local function of(step)
     return ledger
   end
   local anchor = has(step, ANCHORED) and unpack(PERIODS, input, step.at + PERIODS_AT) or 0
-  if opened < anchor and anchor <= (sum.opened or 0) then -- The count has begun a new cycle.
+  if opened < anchor and anchor <= (sum.opened or 0) and ends ~= sum.ends then -- The count has begun a new cycle.
     ledger.changed = true
     return ledger
   end

@@ -13,7 +13,7 @@ local PROGRESS_SIZE = 14
 local PROGRESS_MAGIC = 21063
 local SECOND = '>I6I6'
 local SECOND_SIZE = 12
-local PROGRESS_SUM_AT = 9
+local PROGRESS_AND_TIME = '>I2I6I6I6'
 local PROGRESS_AND_SECOND = '>I2I6I6I6I6'
 local PROGRESS_LEASE = 30000
 local PROGRESS_TTL = '30000'
@@ -108,10 +108,19 @@ local function usual_progress(key, epoch, used, ends, units)
   elseif #old == 0 then -- An error, which this raises unless the key's type is its cause.
     call('SET', key, stored, 'PX', PROGRESS_TTL)
     return stored
-  elseif units < 0 and #old == PROGRESS_SIZE + SECOND_SIZE then
-    local sum, its_end = unpack(SECOND, old, PROGRESS_SUM_AT)
-    if sum == -units and its_end == ends then
+  elseif #old == PROGRESS_SIZE + SECOND_SIZE then -- One sum, which this record may only change or leave.
+    local magic, its_epoch, held, its_end = unpack(PROGRESS_AND_TIME, old, 1)
+    local after = held + units
+    if after == 0 and its_end == ends then
       return stored
+    elseif magic == PROGRESS_MAGIC and its_epoch == epoch and its_end > now and after > 0 and after <= used then
+      if units == 0 then
+        return old
+      elseif its_end == ends then
+        stored = pack(PROGRESS_AND_SECOND, PROGRESS_MAGIC, epoch, after, ends, after)
+        call('SET', key, stored, 'KEEPTTL')
+        return stored
+      end
     end
   end
 
@@ -120,7 +129,7 @@ local function usual_progress(key, epoch, used, ends, units)
   if value ~= (units == 0 and old or stored) then
     call('SET', key, value, 'KEEPTTL')
   end
-  return pack(PROGRESS_AND_SECOND, PROGRESS_MAGIC, epoch, sum < used and sum or used, units > 0 and ends or 0, 0)
+  return pack(PROGRESS_AND_SECOND, PROGRESS_MAGIC, epoch, sum < used and sum or used, ends, 0)
 end
 
 local function shift(step, ends, units)

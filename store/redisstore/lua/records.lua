@@ -30,6 +30,7 @@ local PERIODS = '>I6I6I6I6' -- the anchor, and the boundaries of two periods in 
 local PERIODS_AT = 83
 local LISTS = '>I6I1I1I2' -- the count's shape (kind and window); how many alerts, steps and siblings' shapes follow
 local LISTS_AT = 107
+local ALERTS_AT = LISTS_AT + 10
 local FINISHED = '>I6I5' -- the last of the receipt and the first of the terms
 local FINISHED_AT = TERMS_AT - 6
 local ALERT_SIZE = 2
@@ -64,7 +65,10 @@ local LOCKOUT = 128
 local HAS_PROGRESS = 256
 local HAS_LEDGER = 512
 local HAS_BAN = 1024 -- two keys
-local BAN_ALONE = HAS_BAN / 256 -- as the flags' first byte
+-- The same three, in the flags' first byte.
+local PROGRESS_SIDE = HAS_PROGRESS / 256
+local LEDGER_SIDE = HAS_LEDGER / 256
+local BAN_SIDE = HAS_BAN / 256
 
 -- The reply is Redis's time, and then an answer for each record. If only some callers of a
 -- request are admitted, another set of answers follows for the others.

@@ -1,7 +1,7 @@
 -- Goes through the requests of a call, and makes the usual ones: charges that all fit, and
--- plain settlements and releases, on counts that are in good order and have no ban's key.
--- It leaves the others, unwritten, to the files that follow. Since it works on values, and
--- assemble.go writes out the functions that it calls, it costs Redis half of what they do.
+-- plain settlements and releases, on counts that are in good order, are below their first alert
+-- and have no ban's key. It leaves the others, unwritten, to the files that follow. Since it works
+-- on values, and assemble.go writes out the functions that it calls, it costs Redis half as much.
 --
 -- The usual function of a kind returns nil if anything is unusual, and otherwise
 --
@@ -38,7 +38,7 @@ while input_at < #input do
   local answering, waits = answered, 0
 
   for i = 1, mode >= USUAL and now <= first_deadline and records or 0 do
-    -- The first fields of a RECORD are cheaper to read as bytes. The first byte of its flags is the sides.
+    -- The first fields of a RECORD are cheaper to read as bytes.
     local size_high, size_low, index_high, index_low, op, kind, sides, flags = byte(input, at, at + 7)
     local capacity, units, span, span_text = unpack(op == SETTLE and AMOUNTS or AMOUNTS_AND_TEXT, input, at + AMOUNTS_AT)
     local index = index_high * 256 + index_low
@@ -65,12 +65,18 @@ while input_at < #input do
 
     local progress_key, ends, shifted
     if sides > 0 then
-      if sides ~= BAN_ALONE then
+      if sides % (2 * PROGRESS_SIDE) >= PROGRESS_SIDE then
         index = index + 1
         progress_key = key_names[index]
         ends, shifted = usual_shift(at, op, flags, units, counts_until)
       end
-      if sides >= BAN_ALONE
+      if sides % (2 * LEDGER_SIDE) >= LEDGER_SIDE then
+        index = index + 1
+        if used >= capacity * unpack('>I2', input, at + ALERTS_AT) / 100 then
+          break
+        end
+      end
+      if sides >= BAN_SIDE
           and (pcall('GETRANGE', key_names[index + 1], '0', '0') ~= '' or pcall('GETRANGE', key_names[index + 2], '0', '0') ~= '') then
         break
       end
