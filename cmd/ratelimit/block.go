@@ -178,10 +178,27 @@ func (c *overrideSetter) checkNames(o *rules.CheckedOverride) error {
 		return usageError("%v; %s", err, cure)
 	}
 	named := func(q policy.Quota) bool { return q.Label == o.Quota || q.Name == o.Quota }
-	if o.Quota != "" && !slices.ContainsFunc(policytext.Quotas(file.doc.Policy), named) {
+	quotas := filter(policytext.Quotas(file.doc.Policy), named)
+	switch {
+	case o.Quota == "":
+	case len(quotas) == 0:
 		return usageError("no quota in the policy has the label or name %q; %s", o.Quota, cure)
+	case o.Factor != 0 || o.Extra != 0:
+		c.noteFallback(o.By, quotas)
 	}
 	return nil
+}
+
+// noteFallback says so if the quotas count this kind of identity only in place of a missing
+// one. A Factor or Extra changes the identity's own counts, so most requests would not feel it.
+func (c *overrideSetter) noteFallback(by string, quotas []policy.Quota) {
+	countsIt := func(q policy.Quota) bool { return q.WithDefaults().By == by }
+	if by == rules.ByAll || slices.ContainsFunc(quotas, countsIt) {
+		return
+	}
+	usual := identity{quotas[0].WithDefaults().By, "VALUE"}
+	c.notes = append(c.notes, fmt.Sprintf("%q counts by %s, so this reaches only requests without one. For the others, use %s.",
+		c.override.Quota, usual.by, strings.Join(usual.args(), " ")))
 }
 
 // periodEnd returns when the period of the caller's count ends.

@@ -197,6 +197,20 @@ func TestAGrantForThePeriod(t *testing.T) {
 	assert.Contains(t, s.run(2, "override -key org=acme -extra 1 -for 1h"), "name it with -quota")
 }
 
+func TestAGrantToAnIdentityThatTheQuotaDoesNotCount(t *testing.T) {
+	server := redistest.Start(t)
+	path := writePolicy(t, "all_routes: [{label: seat, rate: 9/month}, {label: team, rate: 90/month, by: org}]")
+	run := func(code int, args string) string {
+		return command(t, code, server.Addr, append(strings.Fields(args), "-for", "1h", "-policy", path)...)
+	}
+
+	assert.Contains(t, run(2, "override -key org=acme -quota seat -extra 5"), "cannot reach it")
+	assert.Contains(t, run(0, "override -user ann -quota team -extra 5"), "For the others, use -key org=VALUE.")
+	assert.NotContains(t, run(0, "override -user ann -quota seat -extra 5"), "counts by")
+	assert.NotContains(t, run(0, "override -key all=all -quota seat -extra 5"), "counts by")
+	assert.NotContains(t, run(0, "block -key org=acme -quota seat"), "counts by")
+}
+
 func TestAMistypedNameIsRefused(t *testing.T) {
 	s := startSeller(t)
 	assert.Contains(t, command(t, 2, s.server.Addr, "override", "-user", "ann", "-plan", "Pro", "-for", "1h"), "give -policy")
