@@ -100,7 +100,9 @@ func compare(before, after *rules.Set) []change {
 	for _, key := range keys {
 		c.inUse[key] = true
 	}
-	if was, is := before.Policy.DryRun, after.Policy.DryRun; was != is {
+	was := before.Policy.DryRun
+	is := after.Policy.DryRun
+	if was != is {
 		c.changes = append(c.changes, change{"(policy)", effect{was, is}.String(), "", fmt.Sprint("dry_run ", was), fmt.Sprint("dry_run ", is)})
 	}
 	c.quotas("(all routes)", before.ForAllRoutes(), after.ForAllRoutes())

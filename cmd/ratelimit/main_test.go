@@ -196,7 +196,9 @@ Counts not shown.*: 1\.$`, run(0, "status", "-user", "ann", "-plan", "pro"))
 
 func TestFailuresHideThePassword(t *testing.T) {
 	const password = "hunter2"
-	path, server, nowhere := writePolicy(t, policyText), redistest.Start(t, "--requirepass", "right"), redistest.FreeAddr(t)
+	path := writePolicy(t, policyText)
+	server := redistest.Start(t, "--requirepass", "right")
+	nowhere := redistest.FreeAddr(t)
 	for address, want := range map[string]int{
 		"redis://:hunter2@" + server.Addr: 3, "redis://:hunter2@" + nowhere: 3, "redis://" + server.Addr: 3,
 		"redis://:hunter2%zz@" + nowhere: 2, "redis://a:1/hunter2@" + nowhere: 2, "http://:hunter2@" + nowhere: 2, "redis://:hunter2@": 2,

@@ -63,7 +63,9 @@ func TestLines(t *testing.T) {
 
 		`{"level":"info","ts":1772366400.001,"logger":"http.log.access.log0","request":{"remote_ip":"10.0.0.1","client_ip":"192.0.2.1",` +
 			`"method":"GET","host":"h","uri":"/a?x=1","headers":{"A":["}\"]"]}},"user_id":"ann","status":200,"resp_headers":{"status":["1"]}}`: func(r *Request) {
-			r.UnixMilli, r.Host, r.User = noon+1, "h", "ann"
+			r.UnixMilli = noon + 1
+			r.Host = "h"
+			r.User = "ann"
 		},
 		`{"ClientAddr":"10.0.0.1:37","ClientHost":"192.0.2.1","ClientUsername":"-","DownstreamStatus":200,"OriginStatus":0,"RequestMethod":"GET",` +
 			`"RequestPath":"\/a?x=1\u0026y=2","StartUTC":"2026-03-01T12:00:00.000851497Z","time":"2026-03-01T12:00:09Z"}`: same,
