@@ -28,7 +28,7 @@ func (k Kind) Period(anchor, t time.Time) (start, end time.Time) {
 	}
 	for end = nth(n + 1); !end.After(t); end = nth(n + 1) {
 		start = end
-		n = n + 1
+		n++
 	}
 	return start, end
 }
