@@ -73,7 +73,8 @@ func TestLostReplyChargesAndRefundsOnce(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	proxy := redistest.StartProxy(t, server.Addr, 0)
-	s := newService(t, redistest.Closing(t, redis.NewClient(&redis.Options{Addr: proxy.Addr})), 5*time.Second)
+	// A second connection that is made late would send an empty script, whose reply might be the one to be lost.
+	s := newService(t, redistest.Closing(t, redis.NewClient(&redis.Options{Addr: proxy.Addr, PoolSize: 1})), 5*time.Second)
 	direct := newService(t, server.Client(), 5*time.Second)
 	call := ratelimit.Call{User: "ann"}
 	require.NoError(t, s.Refund(t.Context(), s.allow(call))) // loads the scripts
