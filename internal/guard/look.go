@@ -24,6 +24,8 @@ const (
 	// lookDelay lets the request that asks for a look have the connection first. Being
 	// odd, it also keeps a look from starting just as a synctest bubble ends.
 	lookDelay = 1370 * time.Microsecond
+	// hurriedDelay is next to nothing, but likewise keeps a look from outliving a bubble.
+	hurriedDelay = time.Microsecond
 	// minLookTimeout allows for overrides of some megabytes.
 	minLookTimeout = 2 * time.Second
 	// maxHurried bounds the looks that an instance takes ahead of time after it has joined.
@@ -151,7 +153,9 @@ func (l *looks) hurry() {
 	if l.running == nil && l.hurried.Load() > 0 {
 		l.hurried.Add(-1)
 		l.early = earlyLooks
-		l.start()
+		l.cancel()
+		l.wanted.Store(true)
+		l.startAfter(hurriedDelay)
 	}
 }
 
@@ -160,9 +164,14 @@ func (l *looks) schedule() {
 	if !l.wanted.Load() || l.running != nil || l.timer != nil {
 		return
 	}
-	var timer *time.Timer
 	pause := min(max(l.next-l.g.now(), 0), lookEvery)
-	timer = time.AfterFunc(pause+lookDelay, func() {
+	l.startAfter(pause + lookDelay)
+}
+
+// startAfter sets the timer. The caller holds mu.
+func (l *looks) startAfter(delay time.Duration) {
+	var timer *time.Timer
+	timer = time.AfterFunc(delay, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if l.timer == timer {

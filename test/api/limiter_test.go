@@ -80,7 +80,6 @@ func TestTheStoreOwnsTheClock(t *testing.T) {
 			time.Sleep(skew)
 			l := newLimiter(t, redisstore.New(redistest.Closing(t, server.NewClient()), nil), p)
 			passed += passing(1, 3, func(int) bool { return allow(t, l, ann).Allowed })
-			synctest.Wait() // a look at the store may still be using the client
 		})
 	}
 	assert.Equal(t, 4, passed)
