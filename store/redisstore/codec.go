@@ -61,6 +61,16 @@ func (r *request) quotaOf(i int) *store.Quota {
 	return &r.changes[i].Quota
 }
 
+// continuesCount reports whether a change has the keys and the limit of the one before it.
+// The two then share their keys, and the script may give both one answer.
+func (r *request) continuesCount(i int) bool {
+	if i == 0 {
+		return false
+	}
+	before, q := r.quotaOf(i-1), r.quotaOf(i)
+	return q.Key == before.Key && q.Limit == before.Limit && r.sidesOf(i) == r.sidesOf(i-1)
+}
+
 func (r *request) beginsProgress(i int) bool {
 	if len(r.charges) > 0 {
 		return r.charges[i].InProgress

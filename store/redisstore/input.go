@@ -123,6 +123,7 @@ type input struct {
 
 	args  []any
 	keys  int    // the last of args
+	index int    // in KEYS, of the count that was added last
 	names []byte // holds the keys
 	bytes []byte // ARGV[1]
 }
@@ -151,10 +152,14 @@ func (in *input) addRequest(requests []*request, c crowd) {
 		if ch.Key.Kind == store.InFlight {
 			terms.Receipt.ID = ch.Slot
 		}
+		in.addKeys(ch.Key, r.sidesOf(i))
 		in.addRecord(&ch.Quota, &terms, chargeFlags(ch)|r.sidesOf(i))
 	}
 	for i := range r.changes {
 		ch := &r.changes[i]
+		if !r.continuesCount(i) {
+			in.addKeys(ch.Key, r.sidesOf(i))
+		}
 		in.addRecord(&ch.Quota, ch, inProgress.when(r.beginsProgress(i))|r.sidesOf(i))
 	}
 	binary.BigEndian.PutUint32(in.bytes[start-4:], uint32(len(in.bytes)-start))
@@ -205,7 +210,7 @@ func chargeFlags(c *store.Charge) flags {
 		inProgress.when(c.InProgress)
 }
 
-// addRecord adds a record and its keys. It reads the quota from q, and not from ch.
+// addRecord adds a record on the keys that were added last. It reads the quota from q, and not from ch.
 func (in *input) addRecord(q *store.Quota, ch *store.Change, f flags) {
 	kind, span := kindAndSpan(q.Key, ch.Lease)
 	f |= anchored.when(q.Anchored && kind == kindCalendar && q.Key.Kind != store.Lifetime)
@@ -216,7 +221,7 @@ func (in *input) addRecord(q *store.Quota, ch *store.Change, f flags) {
 
 	start := len(in.bytes)
 	in.uint(2, 0)
-	in.uint(2, int64(in.keys+1))
+	in.uint(2, int64(in.index))
 	in.bytes = append(in.bytes, byte(ch.Op), kind)
 	in.uint(2, int64(f))
 	in.uint(5, q.Capacity())
@@ -247,10 +252,13 @@ func (in *input) addRecord(q *store.Quota, ch *store.Change, f flags) {
 		in.addLists(q)
 	}
 	binary.BigEndian.PutUint16(in.bytes[start:], uint16(len(in.bytes)-start))
+}
 
-	for part := range partsOf(f) {
+func (in *input) addKeys(key store.Key, sides flags) {
+	in.index = in.keys + 1
+	for part := range partsOf(sides) {
 		from := len(in.names)
-		in.names = in.appendKey(in.names, q.Key, part)
+		in.names = in.appendKey(in.names, key, part)
 		in.args = append(in.args, in.names[from:])
 		in.keys++
 	}

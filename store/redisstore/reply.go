@@ -319,6 +319,9 @@ func (rec *record) answerCharge(a *store.Answer, ch *store.Charge) {
 
 func (rec *record) answerChange(a *store.Answer, ch *store.Change) {
 	rec.answer(a, &ch.Quota)
+	if ch.Op == store.Settle { // It may have the answer of an Add before it.
+		a.Receipt = store.Receipt{}
+	}
 	if rec.status&statusHasReceipt != 0 && ch.Op == store.Renew {
 		a.Receipt.ID = ch.Receipt.ID
 		a.Receipt.At = ch.Receipt.At

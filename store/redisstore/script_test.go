@@ -357,3 +357,28 @@ func TestCountsWithSideKeysStayExactWhileTheirSlotMigrates(t *testing.T) {
 	assert.False(t, take(t, stores[1], banning)[0].Exceeded)
 	assert.Zero(t, usedOf(t, stores[1], metered))
 }
+
+func TestSurchargeAndItsSettlementReadTheCountOnce(t *testing.T) {
+	c := newClocked(t)
+	for _, ch := range []store.Charge{inProgress(costing(10, charge(1, 100, time.Minute))), inProgress(costing(10, ofKind(store.Daily, 1, 100)))} {
+		finish := func(receipt store.Receipt) (added, settled store.Answer) {
+			answers := adjust(t, c, addition(ch, 5), store.Change{Op: store.Settle, Quota: ch.Quota, Receipt: receipt, Finished: 10})
+			return answers[0], answers[1]
+		}
+		void := take(t, c, ch)[0].Receipt
+		c.now = c.now.Add(time.Millisecond)
+		adjust(t, c, store.Change{Op: store.Clear, Quota: ch.Quota})
+		receipt := take(t, c, ch)[0].Receipt
+		_, settled := finish(void)
+		assert.EqualValues(t, 10, settled.InProgress, "a void receipt ends no progress")
+
+		c.Do("config", "resetstat")
+		added, settled := finish(receipt)
+		assert.Contains(t, c.Info("commandstats", "cmdstat_getrange"), "calls=2,", "the count and its progress")
+		assert.Equal(t, []int64{20, 10}, []int64{added.Used, added.InProgress})
+		assert.NotZero(t, added.Receipt)
+		added.InProgress = 0
+		added.Receipt = store.Receipt{}
+		assert.Equal(t, added, settled)
+	}
+}

@@ -36,6 +36,7 @@ while input_at < #input do
   local at = input_at + REQUEST_SIZE
   local unmade, made = at, 0 -- the first record that is not made, and how many are
   local answering, waits = answered, 0
+  local last_index, answer, used, epoch -- of the record before, until this one sets them
 
   for i = 1, mode >= USUAL and now <= first_deadline and records or 0 do
     -- The first fields of a RECORD are cheaper to read as bytes.
@@ -45,9 +46,13 @@ while input_at < #input do
     local key = key_names[index]
     units = units * callers
 
-    local answer, bytes, offset, ttl, used, epoch, counts_until
+    local bytes, offset, ttl, counts_until
     if kind == SLIDING and op ~= SETTLE then
       answer, bytes, offset, ttl, used, epoch, counts_until = usual_log(key, units, capacity, span, span_text)
+    elseif index == last_index and op == SETTLE and units == 0 then
+      -- As after a surcharge, only the progress changes. The answer stands if the receipt is good.
+      local id, charged = unpack(ENTRY, input, at + RECEIPT_AT)
+      answer = id == epoch and used > 0 and (kind == CALENDAR or charged + span > now) and answer
     elseif kind == SLIDING then
       answer, bytes, offset, ttl, used, epoch = usual_discount(key, units, capacity, span, at)
     elseif kind == CALENDAR then
@@ -60,6 +65,7 @@ while input_at < #input do
     if not answer then
       break
     end
+    last_index = index
     answering = answering + 1
     reply[answering] = answer
 
