@@ -51,12 +51,12 @@ func drawChart(path string, results []result) error {
 	}
 	p.NominalX(callers...)
 	p.X.Min = -0.15
-	p.X.Max = p.X.Max + 0.15
+	p.X.Max += 0.15
 	// On a logarithmic scale, equal ratios look equal at every number of callers.
 	p.Y.Scale = plot.LogScale{}
 	p.Y.Tick.Marker = plot.TickerFunc(doublingTicks)
-	p.Y.Min = p.Y.Min * 0.9
-	p.Y.Max = p.Y.Max * 1.1
+	p.Y.Min *= 0.9
+	p.Y.Max *= 1.1
 	return p.Save(vg.Points(540), vg.Points(360), path)
 }
 
