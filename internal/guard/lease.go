@@ -20,9 +20,10 @@ type Lease struct {
 	every time.Duration
 	held  []held
 
-	// mu is held during a renewal, so that a release cannot overtake that.
 	mu    sync.Mutex
 	timer *time.Timer // nil once the work has ended, or if nothing needs renewing
+	// renewing is closed when the last renewal has ended, which a release must not overtake.
+	renewing chan struct{}
 }
 
 // held is one charge of a Lease. It shares nothing with the Charge but the entry.
@@ -117,7 +118,11 @@ func (l *Lease) End() {
 		l.timer.Stop()
 		l.timer = nil
 	}
+	renewing := l.renewing
 	l.mu.Unlock()
+	if renewing != nil {
+		<-renewing
+	}
 
 	all := &l.guard.leases
 	all.mu.Lock()
@@ -127,11 +132,16 @@ func (l *Lease) End() {
 
 func (l *Lease) renew() {
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	if l.timer == nil {
+		l.mu.Unlock()
 		return
 	}
+	renewing := make(chan struct{})
+	defer close(renewing)
+	l.renewing = renewing
 	l.timer.Reset(l.every)
+	l.mu.Unlock()
+
 	g := l.guard
 	var writes []write
 	for i := range l.held {

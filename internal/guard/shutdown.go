@@ -32,7 +32,6 @@ func (g *Guard) Shutdown(ctx context.Context) error {
 	g.writer.shutdowns.Add(1)
 	defer g.writer.shutdowns.Add(-1)
 	defer g.logDropped()
-	g.breaker.probeNow()
 	g.writeWithin(0)
 	g.stopWork()
 
@@ -53,9 +52,10 @@ func (g *Guard) Shutdown(ctx context.Context) error {
 // waiting reads its counters in the order in which work moves, so that none is missed on its way.
 func (g *Guard) waiting() int64 { return g.finishing.Load() + g.memory.unwritten.Load() }
 
-// await waits until nothing is left.
+// await waits until nothing is left, and meanwhile probes failing servers without a pause.
 func (g *Guard) await(ctx context.Context, left func() int64) error {
 	for left() > 0 {
+		g.breaker.probeNow()
 		select {
 		case <-time.After(shutdownPoll):
 		case <-ctx.Done():
