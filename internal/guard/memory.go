@@ -131,13 +131,30 @@ func (s *shard) needSeen(id countID, now time.Duration) (known *seen, isNew bool
 	if s.seen == nil {
 		s.seen = map[countID]*seen{}
 	}
-	victim, found := soonest(s.seen, func(other *seen) time.Duration { return other.forgetAt })
-	if found && (len(s.seen) >= seenInShard || now >= s.seen[victim].forgetAt) {
+	if len(s.seen) >= seenInShard {
+		victim, _ := soonest(s.seen, func(other *seen) time.Duration { return other.forgetAt })
 		delete(s.seen, victim)
+	} else {
+		s.sweep(now)
 	}
 	known = new(seen)
 	s.seen[id] = known
 	return known, true
+}
+
+// sweep looks at two records at random, and drops those that are of no more use. That
+// outpaces the one record that is added.
+func (s *shard) sweep(now time.Duration) {
+	left := 2
+	for id, other := range s.seen {
+		if now >= other.forgetAt {
+			delete(s.seen, id)
+		}
+		left--
+		if left == 0 {
+			return
+		}
+	}
 }
 
 // soonest compares a few values, which a map yields at random, and returns the one that ends first.
