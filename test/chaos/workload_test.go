@@ -56,10 +56,19 @@ func (w *witness) Take(ctx context.Context, mode store.Mode, charges []store.Cha
 
 func (w *witness) Adjust(ctx context.Context, changes []store.Change) ([]store.Answer, error) {
 	answers, err := w.Store.Adjust(ctx, changes)
-	if err == nil {
+	if err == nil || isLostRelease(changes, err) {
 		w.heard(changes[0].Key.Owner)
 	}
 	return answers, w.watch(changes[0].Key.Owner, err)
+}
+
+// isLostRelease reports whether a slot's release has lost its reply. The instance then takes the slot
+// off the usage that it saw, which had it even if its work had ended long before.
+func isLostRelease(changes []store.Change, err error) bool {
+	if _, late := errors.AsType[*store.Late](err); late || errors.Is(err, store.ErrNotApplied) {
+		return false
+	}
+	return slices.ContainsFunc(changes, func(c store.Change) bool { return c.Op == store.Release })
 }
 
 // watch returns an error that notes a late reply.
