@@ -51,7 +51,8 @@ type function struct {
 
 // inlineCalls writes the body of a function of the library in place of each line "f(x, y)" or
 // "a, b = f(x, y)" that calls it. Such a function must not assign to a parameter, return from
-// within a loop, or return the several results of a call. No result may be an argument too.
+// within a loop, or return the several results of a call. If it has results, every path must end
+// in a return. No result may be an argument too, or be declared on the line of the call.
 func inlineCalls(source, library string) string {
 	functions := map[string]function{}
 	for _, match := range luaFunction.FindAllStringSubmatch(library, -1) {

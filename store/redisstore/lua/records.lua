@@ -1,4 +1,4 @@
--- The input and the reply of the script for counts, which codec.go writes and reads.
+-- The input and the reply of the script for counts, which input.go writes and reply.go reads.
 -- All integers are big-endian and unsigned, and times are milliseconds.
 --
 -- The input is a CALL and then its requests. A request is a REQUEST and then a record

@@ -1,9 +1,12 @@
--- Goes through the requests of a call, and makes the usual ones: charges that all fit, and
--- plain settlements and releases, on counts that are in good order, are below their first alert
--- and have no ban's key. It leaves the others, unwritten, to the files that follow. Since it works
--- on values, and assemble.go writes out the functions that it calls, it costs Redis half as much.
+-- Goes through the requests of a call, and makes the usual ones: charges that all fit, and plain
+-- additions, settlements and releases, on counts that are in good order, are below their first
+-- alert and have no ban's key. Since it works on values, and assemble.go writes out the functions
+-- that it calls, it costs Redis half as much.
 --
--- The usual function of a kind returns nil if anything is unusual, and otherwise
+-- It leaves to the files that follow all the charges of a request if one is unusual, and a request's
+-- changes from the first unusual one on. So a usual request overtakes an earlier one that is not.
+--
+-- The usual function of a kind returns no answer if anything is unusual, and otherwise
 --
 --   the answer
 --   what to write     the bytes, or false for none; their offset, or false for the whole value;
