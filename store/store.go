@@ -34,8 +34,8 @@ const MaxWait = 100 * 365 * 24 * time.Hour
 // wrapped by embedding.
 //
 // A method returns by its context's deadline and takes effect at most once. It does
-// not change its arguments, and may go on reading them after a failure. Errors hold
-// no secrets, since they are logged.
+// not change or keep its arguments, but may go on reading them after a failure.
+// Errors hold no secrets, since they are logged.
 //
 // Take and Adjust do nothing once their deadline has passed. When they fail, the error
 // wraps [ErrNotApplied] or [ErrCorrupt], or is a [*Late], or else the outcome is unknown.

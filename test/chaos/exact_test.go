@@ -22,7 +22,8 @@ func (h *history) step(s counts, e *event) (bool, counts) {
 	fits := true
 	for i, q := range h.quotas {
 		if e.corrects == nil && s.used[i]+e.change[i] > q.Limit {
-			fits, s.banned = false, s.banned || q.Ban > 0
+			fits = false
+			s.banned = s.banned || q.Ban > 0 && !e.startsNoBan
 		}
 	}
 	if e.corrects == nil && !e.allowed {

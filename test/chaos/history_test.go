@@ -36,6 +36,8 @@ type event struct {
 	owner *store.Owner
 	// remembered says that the instance decided without asking the store.
 	remembered bool
+	// startsNoBan says that the instance's look at the overrides was late, so that it asked for no ban.
+	startsNoBan bool
 	// degraded says that the store did not answer.
 	degraded bool
 }

@@ -48,7 +48,8 @@ type eventKey struct{}
 func (w *witness) Take(ctx context.Context, mode store.Mode, charges []store.Charge) ([]store.Answer, error) {
 	if e, ok := ctx.Value(eventKey{}).(*event); ok {
 		e.remembered = false
-		e.owner = &charges[0].Key.Owner
+		e.startsNoBan = charges[0].StartsNoBan
+		e.owner = new(charges[0].Key.Owner)
 	}
 	answers, err := w.Store.Take(ctx, mode, charges)
 	return answers, w.watch(charges[0].Key.Owner, err)
@@ -56,19 +57,10 @@ func (w *witness) Take(ctx context.Context, mode store.Mode, charges []store.Cha
 
 func (w *witness) Adjust(ctx context.Context, changes []store.Change) ([]store.Answer, error) {
 	answers, err := w.Store.Adjust(ctx, changes)
-	if err == nil || isLostRelease(changes, err) {
+	if err == nil {
 		w.heard(changes[0].Key.Owner)
 	}
 	return answers, w.watch(changes[0].Key.Owner, err)
-}
-
-// isLostRelease reports whether a slot's release has lost its reply. The instance then takes the slot
-// off the usage that it saw, which had it even if its work had ended long before.
-func isLostRelease(changes []store.Change, err error) bool {
-	if _, late := errors.AsType[*store.Late](err); late || errors.Is(err, store.ErrNotApplied) {
-		return false
-	}
-	return slices.ContainsFunc(changes, func(c store.Change) bool { return c.Op == store.Release })
 }
 
 // watch returns an error that notes a late reply.
