@@ -129,16 +129,18 @@ func (c *cluster) connect(addr string, like *redis.Client) *redis.Client {
 // lags, and then closes the successor. The member is any node of the cluster
 // client, and shows when the user has closed that client.
 func (c *cluster) detour(stem, old string, successor, member *redis.Client) {
-	defer successor.Close()
 	to := &destination{server: successor.Options().Addr, detour: c.newQueue(successor)}
 	needed := func() bool {
 		return c.mapped(stem) == old && !errors.Is(member.Ping(c.ended).Err(), redis.ErrClosed) &&
 			masterAccordingTo(successor, stem) == to.server
 	}
+	closeSuccessor := func() { _ = successor.Close() }
 	if !needed() {
+		closeSuccessor()
 		return
 	}
 	if _, taken := c.detours.LoadOrStore(old, to); taken {
+		closeSuccessor()
 		return
 	}
 	inUse := func() bool {
@@ -150,7 +152,7 @@ func (c *cluster) detour(stem, old string, successor, member *redis.Client) {
 		time.Sleep(refreshEvery)
 	}
 	c.detours.CompareAndDelete(old, to)
-	time.Sleep(nodeTimeout) // for the calls that are still on the detour
+	time.AfterFunc(nodeTimeout, closeSuccessor) // calls may still be on the detour
 }
 
 // endDetour is called when the node at the end of a detour has redirected a call for stem.
