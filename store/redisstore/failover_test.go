@@ -1,7 +1,7 @@
 package redisstore
 
 import (
-	"sync/atomic"
+	"errors"
 	"testing"
 	"time"
 
@@ -26,11 +26,8 @@ func TestDetourToAStalledNodeEndsButWaitsForItsCalls(t *testing.T) {
 	c := s.topology.cluster
 	stem := s.layout.stem(key.Owner)
 	successor := redistest.Closing(t, redis.NewClient(&redis.Options{Addr: node.Addr, ReadTimeout: time.Minute}))
-	var ended atomic.Bool
-	go func() {
-		c.detour(stem, c.mapped(stem), successor, node.Admin)
-		ended.Store(true)
-	}()
+	go c.detour(stem, c.mapped(stem), successor, node.Admin)
+	closed := func() bool { return errors.Is(successor.Ping(t.Context()).Err(), redis.ErrClosed) }
 	onDetour := func() bool { return c.locate(stem).detour != nil }
 	require.Eventually(t, onDetour, 5*time.Second, time.Millisecond)
 
@@ -41,9 +38,9 @@ func TestDetourToAStalledNodeEndsButWaitsForItsCalls(t *testing.T) {
 		taken <- err
 	}()
 	assert.Eventually(t, func() bool { return !onDetour() }, 5*nodeTimeout, time.Millisecond, "long before the client's read timeout")
-	assert.Never(t, ended.Load, 4*refreshEvery, time.Millisecond, "the successor would be closed under a call")
+	assert.Never(t, closed, 4*refreshEvery, time.Millisecond, "the successor would be closed under a call")
 
 	node.Do("client", "unpause")
 	require.NoError(t, <-taken)
-	assert.Eventually(t, ended.Load, 5*time.Second, time.Millisecond)
+	assert.Eventually(t, closed, 5*time.Second, time.Millisecond)
 }
