@@ -27,6 +27,9 @@ func CheckName(name string) error {
 	case strings.ContainsFunc(name, unicode.IsSpace):
 		return errors.New(`a plain name has no space, and a pattern has a path, as in "GET /reports"`)
 	case strings.ContainsFunc(name, isInvisible):
+		if _, err := new(Table).Add(visible(name), Enforced); err != nil {
+			return fmt.Errorf("the name holds an invisible character, and without it: %w", err)
+		}
 		return fmt.Errorf("the name holds an invisible character: write %q", visible(name))
 	case isStandard(name):
 		return fmt.Errorf("a method alone is a plain name, which matches no URL: for every such request write %q", name+" /")

@@ -105,7 +105,7 @@ func TestANameWithASlashMatchesOnlyItself(t *testing.T) {
 
 // FuzzHints checks that every hint loads, whatever the pattern.
 func FuzzHints(f *testing.F) {
-	for _, seed := range []string{"/api/.*", "get http://h:1/{a:(}/:b?#", "/{/}/ ,/", "\x00/", "GET x", "[/<{$}>"} {
+	for _, seed := range []string{"/api/.*", "get http://h:1/{a:(}/:b?#", "/{/}/ ,/", "\x00/", "\x00", "0/\x0f", "G\u200bET", "GET x", "[/<{$}>"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, pattern string) {
