@@ -1,11 +1,11 @@
 package adapt
 
 import (
-	"cmp"
 	"net/http"
 	"net/url"
 	"strings"
-	"unicode"
+
+	"github.com/ratelimit/ratelimit/internal/route"
 )
 
 // EchoRoute returns the route of a request that echo has given to this path.
@@ -39,10 +39,10 @@ func ginSegment(text string, isParameter func(string) bool) string {
 	if i := strings.LastIndexAny(text, ":*"); i >= 0 {
 		name := text[i+1:]
 		if text[i] == '*' {
-			return "{" + wildcardName(name) + "...}"
+			return "{" + route.WildcardName(name) + "...}"
 		}
 		if isParameter(name) {
-			return "{" + wildcardName(name) + "}"
+			return "{" + route.WildcardName(name) + "}"
 		}
 	}
 	return literal(strings.ReplaceAll(text, `\:`, ":"))
@@ -65,7 +65,7 @@ func echoTemplate(path string) string {
 			return out.String() + text + "/"
 		case hasParameter:
 			name, _, _ := strings.Cut(parameter, escapedColon)
-			out.WriteString("{" + wildcardName(name) + "}")
+			out.WriteString("{" + route.WildcardName(name) + "}")
 		default:
 			out.WriteString(text)
 		}
@@ -82,13 +82,4 @@ func literal(text string) string {
 		return url.PathEscape(text)
 	}
 	return text
-}
-
-func wildcardName(name string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsLetter(r) || unicode.IsDigit(r) {
-			return r
-		}
-		return '_'
-	}, cmp.Or(name, "_"))
 }

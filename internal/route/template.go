@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"regexp"
 	"strings"
 	"unicode"
@@ -55,7 +56,7 @@ func Template(template string) string {
 			continue
 		}
 		name, expr, _ := strings.Cut(part.variable, ":")
-		name = wildcardName(name)
+		name = WildcardName(strings.TrimSpace(name))
 		if i == len(parts)-1 && acceptsSlash(expr) {
 			name += "..."
 		}
@@ -64,17 +65,14 @@ func Template(template string) string {
 	return strings.Join(texts, "/")
 }
 
-func wildcardName(name string) string {
-	name = strings.Map(func(r rune) rune {
+// WildcardName turns another router's name for a variable into one that ServeMux accepts.
+func WildcardName(name string) string {
+	return strings.Map(func(r rune) rune {
 		if unicode.IsLetter(r) || unicode.IsDigit(r) {
 			return r
 		}
 		return '_'
-	}, strings.TrimSpace(name))
-	if name == "" {
-		return "_"
-	}
-	return name
+	}, cmp.Or(name, "_"))
 }
 
 func acceptsSlash(expr string) bool {
