@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/ratelimit/ratelimit/internal/digits"
 	"github.com/ratelimit/ratelimit/internal/rules"
 	"github.com/ratelimit/ratelimit/store"
 )
@@ -21,7 +22,7 @@ func whyNoCommand(n name, value string) string {
 	case n.by == rules.ByAll:
 		return "No command: this row is no identity, and a block would stop everybody."
 	case n.size > maxOverrideKey || storedSize(n.by, value) > store.MaxOverrideSize:
-		return fmt.Sprintf("No command: the identity has %s bytes, too long for an override. Block the address instead.", number(int64(n.size)))
+		return fmt.Sprintf("No command: the identity has %s bytes, too long for an override. Block the address instead.", digits.Group(int64(n.size)))
 	case value == "":
 		return "No command until this caller's next request: among many long identities, the end of this one was forgotten."
 	case strings.Contains(n.by, "=") || strings.ContainsFunc(n.by, unicode.IsControl):

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/digits"
 )
 
 // health is when each kind of event was last seen. It is safe for concurrent use.
@@ -106,7 +107,7 @@ func (t *Tracker) status(from, now time.Time, total Interval) status {
 	}
 	if tracked {
 		s.detail("Instances that share the limits: %s. Charges and corrections that wait for the store: %s.",
-			number(int64(health.Instances)), number(int64(health.Unwritten)))
+			digits.Group(int64(health.Instances)), digits.Group(int64(health.Unwritten)))
 	}
 	return s
 }
@@ -119,5 +120,5 @@ func requests(n int64) string {
 	if n == 1 {
 		return "1 request"
 	}
-	return number(n) + " requests"
+	return digits.Group(n) + " requests"
 }

@@ -12,12 +12,14 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/ratelimit/ratelimit/internal/digits"
 )
 
 //go:embed page.html
 var pageSource string
 
-var pageTemplate = template.Must(template.New("page").Funcs(template.FuncMap{"visible": visible, "number": number, "clock": clock}).Parse(pageSource))
+var pageTemplate = template.Must(template.New("page").Funcs(template.FuncMap{"visible": visible, "number": digits.Group, "clock": clock}).Parse(pageSource))
 
 // page is the data of page.html.
 type page struct {
@@ -157,15 +159,6 @@ func visible(text string) string {
 	hidden := strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) || r == utf8.RuneError })
 	if hidden || strings.HasPrefix(text, `"`) || strings.TrimSpace(text) != text {
 		return strconv.Quote(text)
-	}
-	return text
-}
-
-// number groups the digits of n, which is not negative, in threes.
-func number(n int64) string {
-	text := strconv.FormatInt(n, 10)
-	for i := len(text) - 3; i > 0; i -= 3 {
-		text = text[:i] + "," + text[i:]
 	}
 	return text
 }

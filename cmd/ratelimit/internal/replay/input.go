@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
+	"github.com/ratelimit/ratelimit/internal/digits"
 )
 
 const progressInterval = 250 * time.Millisecond
@@ -80,7 +81,7 @@ func (p *progress) show(w io.Writer) (stop func()) {
 		for {
 			select {
 			case <-ticks:
-				shown = fmt.Sprintf("Read %s MB, replayed %s", number(p.bytes.Load()/1e6), count(p.requests.Load(), "request"))
+				shown = fmt.Sprintf("Read %s MB, replayed %s", digits.Group(p.bytes.Load()/1e6), count(p.requests.Load(), "request"))
 				fmt.Fprint(w, "\r", shown)
 			case <-stopping:
 				fmt.Fprintf(w, "\r%*s\r", len(shown), "")

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/digits"
 	"github.com/ratelimit/ratelimit/internal/policytext"
 	"github.com/ratelimit/ratelimit/internal/route"
 )
@@ -52,16 +53,16 @@ func (r *run) notes() []string {
 	add(r.policy.DryRun, "The policy is a dry run. The figures say what it would do if it were enforced.")
 
 	add(r.withUser == 0, "No line names a user, so callers are counted by address.")
-	add(r.withoutAddress > 0, "Requests without an IP address, counted by what the log has in its place: %s.", number(r.withoutAddress))
-	add(r.withoutMethod > 0, "Requests without a method, replayed as GET: %s. Give its place with -format or -method-field.", number(r.withoutMethod))
+	add(r.withoutAddress > 0, "Requests without an IP address, counted by what the log has in its place: %s.", digits.Group(r.withoutAddress))
+	add(r.withoutMethod > 0, "Requests without a method, replayed as GET: %s. Give its place with -format or -method-field.", digits.Group(r.withoutMethod))
 	add(r.withoutStatus > 0 && has(func(q ratelimit.Quota) bool { return len(q.Statuses) > 0 }),
-		"Requests without a final status, replayed as 200: %s.", number(r.withoutStatus))
-	add(r.logged429 > 0, "Requests logged as 429, replayed like any other: %s. Retries among them raise the demand.", number(r.logged429))
+		"Requests without a final status, replayed as 200: %s.", digits.Group(r.withoutStatus))
+	add(r.logged429 > 0, "Requests logged as 429, replayed like any other: %s. Retries among them raise the demand.", digits.Group(r.logged429))
 	add(r.read.IgnoredForwards > 0, "Requests that name a forwarded client, counted by their peer: %s. If that is your proxy, give -trusted-proxy.",
-		number(r.read.IgnoredForwards))
+		digits.Group(r.read.IgnoredForwards))
 	for _, q := range r.quotas {
 		if q.demand.zeroBits > 0 {
-			add(true, "Figures marked ~ come from a sample, since the quota had more than %s callers.", number(maxSample))
+			add(true, "Figures marked ~ come from a sample, since the quota had more than %s callers.", digits.Group(maxSample))
 			break
 		}
 	}

@@ -6,13 +6,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/terminal"
+	"github.com/ratelimit/ratelimit/internal/digits"
 )
 
 func (r *report) printJSON(w io.Writer) error {
@@ -24,12 +24,12 @@ func (r *report) printJSON(w io.Writer) error {
 func (r *report) printText(out io.Writer) error {
 	w := new(bytes.Buffer)
 	fmt.Fprintf(w, "Replayed %s from %s to %s UTC.\n", count(r.Requests, "request"), r.From.Format(time.DateTime), r.To.Format(time.DateTime))
-	fmt.Fprintf(w, "Refused %s (%.1f%%) from %s.\n", number(r.Refused), 100*float64(r.Refused)/float64(r.Requests), count(r.CallersRefused, "caller"))
+	fmt.Fprintf(w, "Refused %s (%.1f%%) from %s.\n", digits.Group(r.Refused), 100*float64(r.Refused)/float64(r.Requests), count(r.CallersRefused, "caller"))
 	if r.Blocked > 0 {
-		fmt.Fprintf(w, "Overrides blocked %s of those requests.\n", number(r.Blocked))
+		fmt.Fprintf(w, "Overrides blocked %s of those requests.\n", digits.Group(r.Blocked))
 	}
 	if r.DryRunRefused > 0 {
-		fmt.Fprintf(w, "Dry runs would refuse %s more.\n", number(r.DryRunRefused))
+		fmt.Fprintf(w, "Dry runs would refuse %s more.\n", digits.Group(r.DryRunRefused))
 	}
 	if r.ServedLate > 0 {
 		fmt.Fprintf(w, "Queues served %s late, by up to %gs.\n", count(r.ServedLate, "request"), r.LongestWaitSeconds)
@@ -44,31 +44,31 @@ func (r *report) printText(out io.Writer) error {
 	refusals := [][]string{{"ENTRY", "QUOTA", "REQUESTS", "REFUSED", "CALLERS REFUSED"}}
 	demand := [][]string{{"ENTRY", "QUOTA", "CALLERS", "MEDIAN", "P99", "HIGHEST", "HIGHEST BY"}}
 	for _, q := range r.Quotas {
-		refused := number(q.Refused)
+		refused := digits.Group(q.Refused)
 		switch {
 		case q.Soft:
-			refused += " (overage " + number(q.Overage) + ")"
+			refused += " (overage " + digits.Group(q.Overage) + ")"
 		case q.Banned > 0 && q.locksOut:
-			refused += " (" + number(q.Banned) + " locked out)"
+			refused += " (" + digits.Group(q.Banned) + " locked out)"
 		case q.Banned > 0:
-			refused += " (" + number(q.Banned) + " banned)"
+			refused += " (" + digits.Group(q.Banned) + " banned)"
 		}
-		refusals = append(refusals, []string{q.Entry, q.title(), number(q.Requests), refused, number(q.CallersRefused)})
+		refusals = append(refusals, []string{q.Entry, q.title(), digits.Group(q.Requests), refused, digits.Group(q.CallersRefused)})
 		if p := q.PeakDemand; p != nil {
 			about := ""
 			if p.Sampled {
 				about = "~"
 			}
 			demand = append(demand, []string{
-				q.Entry, q.title(), about + number(p.Callers), about + number(p.Median), about + number(p.P99), number(p.Highest), p.HighestBy.String(),
+				q.Entry, q.title(), about + digits.Group(p.Callers), about + digits.Group(p.Median), about + digits.Group(p.P99), digits.Group(p.Highest), p.HighestBy.String(),
 			})
 		}
 	}
 	callers := [][]string{{"CALLER", "REFUSED", "FIRST", "LAST"}}
 	for _, c := range r.Callers {
-		refused := number(c.Refused)
+		refused := digits.Group(c.Refused)
 		if c.DryRunRefused > 0 {
-			refused += " (+" + number(c.DryRunRefused) + " in dry run)"
+			refused += " (+" + digits.Group(c.DryRunRefused) + " in dry run)"
 		}
 		callers = append(callers, []string{c.String(), refused, c.First.Format(time.DateTime), c.Last.Format(time.DateTime)})
 	}
@@ -132,18 +132,9 @@ func (q *quotaReport) title() string {
 	return title
 }
 
-// number writes a count with commas between its thousands.
-func number(n int64) string {
-	text := strconv.FormatInt(n, 10)
-	for i := len(text) - 3; i > 0; i -= 3 {
-		text = text[:i] + "," + text[i:]
-	}
-	return text
-}
-
 func count(n int64, noun string) string {
 	if n != 1 {
 		noun += "s"
 	}
-	return number(n) + " " + noun
+	return digits.Group(n) + " " + noun
 }
