@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,6 +14,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/testkit"
 	"github.com/ratelimit/ratelimit/store"
 	"github.com/ratelimit/ratelimit/store/memstore"
 	"github.com/ratelimit/ratelimit/store/redisstore"
@@ -85,7 +84,7 @@ func TestInstancesShareACountOnAFrozenClock(t *testing.T) {
 	eachStore(t, func(t *testing.T, s store.Store) {
 		q := ratelimit.Per(5, time.Minute)
 		instances := []http.Handler{limited(t, s, q), limited(t, s, q)}
-		assert.Equal(t, 5, passing(1, 20, func(i int) bool { return send(instances[i%2], "ann").Code == http.StatusOK }))
+		assert.Equal(t, 5, testkit.Passing(1, 20, func(i int) bool { return send(instances[i%2], "ann").Code == http.StatusOK }))
 	})
 }
 
@@ -97,7 +96,7 @@ func TestFourLimitersOnOneRedisAdmitExactlyTheLimit(t *testing.T) {
 		instances = append(instances, limited(t, s, ratelimit.Per(100, time.Hour)))
 	}
 	for round := range 3 {
-		assert.Equal(t, 100, passing(64, 2000, func(i int) bool {
+		assert.Equal(t, 100, testkit.Passing(64, 2000, func(i int) bool {
 			return send(instances[i%4], fmt.Sprint(round)).Code == http.StatusOK
 		}))
 	}
@@ -131,21 +130,4 @@ func send(h http.Handler, user string) *httptest.ResponseRecorder {
 	w := httptest.NewRecorder()
 	h.ServeHTTP(w, r)
 	return w
-}
-
-// passing makes n attempts on so many goroutines, and returns how many passed.
-func passing(goroutines, n int, attempt func(i int) bool) int {
-	var next, passed atomic.Int64
-	var wg sync.WaitGroup
-	for range goroutines {
-		wg.Go(func() {
-			for i := next.Add(1) - 1; i < int64(n); i = next.Add(1) - 1 {
-				if attempt(int(i)) {
-					passed.Add(1)
-				}
-			}
-		})
-	}
-	wg.Wait()
-	return int(passed.Load())
 }

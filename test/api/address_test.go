@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/testkit"
 	"github.com/ratelimit/ratelimit/store/memstore"
 )
 
@@ -60,7 +61,7 @@ func TestJoinedSubnetCountsANetworkOnce(t *testing.T) {
 	p := ratelimit.Policy{Default: quotas{{Limit: 5, Window: time.Hour, By: "attempt"}}}
 	attempt := ratelimit.Join(ratelimit.Header("Account"), ratelimit.Subnet(nil, 32, 64))
 	h := newLimiter(t, memstore.New(nil), p, ratelimit.Options{Keys: map[string]ratelimit.KeyFunc{"attempt": attempt}}).Handler(ok)
-	assert.Equal(t, 5, passing(1, 15, func(i int) bool {
+	assert.Equal(t, 5, testkit.Passing(1, 15, func(i int) bool {
 		return send(h, "POST /", "Account", "ann", "Peer", fmt.Sprintf("[2001:db8::%d]:1", i%3)).Code == http.StatusOK
 	}))
 	assert.Equal(t, 200, send(h, "POST /", "Account", "ann", "Peer", "[2001:db8:0:1::1]:1").Code)

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/testkit"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -83,7 +84,7 @@ func TestDryRunsStartNoBan(t *testing.T) {
 			dry := p
 			dry.DryRun = true
 			l := newLimiter(t, s, dry)
-			assert.Equal(t, 5, passing(1, 5, func(int) bool { return send(l.Handler(answering(401)), "GET /").Code == 401 }))
+			assert.Equal(t, 5, testkit.Passing(1, 5, func(int) bool { return send(l.Handler(answering(401)), "GET /").Code == 401 }))
 			time.Sleep(time.Minute)
 			require.NoError(t, l.SetPolicy(p))
 			assert.Equal(t, []int{200}, codes(l.Handler(answering(200)), "GET /"))

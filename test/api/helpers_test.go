@@ -1,7 +1,6 @@
 package api_test
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -9,7 +8,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -20,6 +18,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/testkit"
 	"github.com/ratelimit/ratelimit/store"
 	"github.com/ratelimit/ratelimit/store/memstore"
 	"github.com/ratelimit/ratelimit/store/redisstore"
@@ -137,40 +136,8 @@ func used(t testing.TB, l *ratelimit.Limiter, c ratelimit.Call) map[string]int64
 	return got
 }
 
-// passing makes n attempts on so many goroutines, and returns how many passed.
-func passing(goroutines, n int, attempt func(i int) bool) int {
-	var next, passed atomic.Int64
-	var wg sync.WaitGroup
-	for range goroutines {
-		wg.Go(func() {
-			for i := next.Add(1) - 1; i < int64(n); i = next.Add(1) - 1 {
-				if attempt(int(i)) {
-					passed.Add(1)
-				}
-			}
-		})
-	}
-	wg.Wait()
-	return int(passed.Load())
-}
-
 // logbook collects log lines.
-type logbook struct {
-	mu  sync.Mutex
-	buf bytes.Buffer
-}
-
-func (b *logbook) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buf.Write(p)
-}
-
-func (b *logbook) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buf.String()
-}
+type logbook struct{ testkit.Log }
 
 func (b *logbook) logger() *slog.Logger { return slog.New(slog.NewTextHandler(b, nil)) }
 func (b *logbook) lines() int           { return strings.Count(b.String(), "\n") }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/testkit"
 	"github.com/ratelimit/ratelimit/store"
 	"github.com/ratelimit/ratelimit/store/memstore"
 	"github.com/ratelimit/ratelimit/store/redisstore"
@@ -79,7 +80,7 @@ func TestTheStoreOwnsTheClock(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			time.Sleep(skew)
 			l := newLimiter(t, redisstore.New(redistest.Closing(t, server.NewClient()), nil), p)
-			passed += passing(1, 3, func(int) bool { return allow(t, l, ann).Allowed })
+			passed += testkit.Passing(1, 3, func(int) bool { return allow(t, l, ann).Allowed })
 		})
 	}
 	assert.Equal(t, 4, passed)
@@ -203,7 +204,7 @@ func TestRefusalsTakeNothingFromOtherQuotasUnderConcurrency(t *testing.T) {
 		{Limit: 10, Window: time.Hour, Name: "hour"}, {Limit: 1000, Window: 24 * time.Hour, Name: "day"},
 		{Limit: 55, Window: time.Hour, By: "org", Name: "org"},
 	}}, opts)
-	assert.Equal(t, 55, passing(64, 1000, func(i int) bool {
+	assert.Equal(t, 55, testkit.Passing(64, 1000, func(i int) bool {
 		d, err := l.Allow(t.Context(), ratelimit.Call{User: fmt.Sprint(max(0, i%20-12)), Keys: keys{"org": "acme"}})
 		return assert.NoError(t, err) && d.Allowed
 	}))

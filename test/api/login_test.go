@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/testkit"
 	"github.com/ratelimit/ratelimit/store"
 	"github.com/ratelimit/ratelimit/store/memstore"
 )
@@ -31,7 +32,7 @@ func TestTenPasswordsAtOnce(t *testing.T) {
 				p := ratelimit.Policy{Default: quotas{q}}
 				fleet := []*ratelimit.Limiter{newLimiter(t, s, p, opts), newLimiter(t, s, p, opts)}
 				logIn := func(status int) int {
-					return passing(10, 10, func(i int) bool {
+					return testkit.Passing(10, 10, func(i int) bool {
 						w := send(fleet[i%2].Handler(taking(20*time.Millisecond, status)), "GET /", "User", "ann")
 						assert.NotEqual(t, "1", w.Header().Get("Retry-After"), "once the guesses have failed, the wait is known")
 						return w.Code == status

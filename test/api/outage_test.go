@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/testkit"
 )
 
 // inOutage runs a test on a fake clock, on a store that the test can hang.
@@ -28,12 +29,12 @@ func inOutage(t *testing.T, p ratelimit.Policy, test func(*testing.T, *ratelimit
 func TestOutageLocal(t *testing.T) {
 	inOutage(t, ratelimit.Policy{Default: hourly(2)}, func(t *testing.T, l *ratelimit.Limiter, s *remote, log *logbook) {
 		bob, free := ratelimit.Call{User: "bob"}, time.Now().Add(time.Hour)
-		assert.Equal(t, 2, passing(1, 3, func(int) bool { return allow(t, l, bob).Allowed }))
+		assert.Equal(t, 2, testkit.Passing(1, 3, func(int) bool { return allow(t, l, bob).Allowed }))
 		time.Sleep(time.Minute)
 
 		s.link.Store(linkHung)
 		var waits []time.Duration
-		assert.Equal(t, 2, passing(1, 6, func(int) bool {
+		assert.Equal(t, 2, testkit.Passing(1, 6, func(int) bool {
 			start := time.Now()
 			d := allow(t, l, ann)
 			waits = append(waits, time.Since(start))
@@ -117,7 +118,7 @@ func TestIdleLimiterStopsProbingAndStillRecovers(t *testing.T) {
 
 func TestFlakyLinkGivesFewLogLinesAndNoFreshQuota(t *testing.T) {
 	inOutage(t, ratelimit.Policy{Default: hourly(3)}, func(t *testing.T, l *ratelimit.Limiter, s *remote, log *logbook) {
-		assert.Equal(t, 3, passing(1, 20, func(i int) bool {
+		assert.Equal(t, 3, testkit.Passing(1, 20, func(i int) bool {
 			s.link.Store(linkHung)
 			d := allow(t, l, ann)
 			s.link.Store(linkUp)

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/testkit"
 	"github.com/ratelimit/ratelimit/store"
 	"github.com/ratelimit/ratelimit/store/memstore"
 )
@@ -239,7 +240,7 @@ func TestAQueueDrainsFasterThanARoundTripARequest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newLimiter(t, slowTakes{memstore.New(nil)}, ratelimit.Policy{Default: quotas{{Limit: 500, Window: time.Second, Queue: 2 * time.Second}}}).Handler(ok)
 		start := time.Now()
-		assert.Equal(t, 1000, passing(1000, 1000, func(int) bool { return send(h, "GET /").Code == 200 }))
+		assert.Equal(t, 1000, testkit.Passing(1000, 1000, func(int) bool { return send(h, "GET /").Code == 200 }))
 		assert.Less(t, time.Since(start), 1200*time.Millisecond)
 	})
 }
@@ -292,7 +293,7 @@ func TestInstancesThatQueueShareOneRate(t *testing.T) {
 		}}
 		fleet := []*ratelimit.Limiter{newLimiter(t, s, p), newLimiter(t, s, p)}
 		start := time.Now()
-		assert.Equal(t, 20, passing(20, 20, func(i int) bool { return send(fleet[i%2].Handler(ok), "GET /", "User", "ann").Code == 200 }))
+		assert.Equal(t, 20, testkit.Passing(20, 20, func(i int) bool { return send(fleet[i%2].Handler(ok), "GET /", "User", "ann").Code == 200 }))
 		assert.GreaterOrEqual(t, time.Since(start), 189*time.Millisecond)
 		assert.EqualValues(t, 20, used(t, fleet[0], ann)["total"])
 	})

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/testkit"
 	"github.com/ratelimit/ratelimit/store"
 	"github.com/ratelimit/ratelimit/store/memstore"
 )
@@ -21,7 +22,7 @@ func TestASoftQuotaCountsWhatIsServed(t *testing.T) {
 		l := newLimiter(t, s, ratelimit.Policy{Default: quotas{soft, {Limit: 5, Window: time.Hour, Name: "cap"}}})
 		for plan, limit := range map[string]int64{"": 2, "top": ratelimit.Unlimited, "metered": 0} {
 			c := ratelimit.Call{User: "on " + plan, Plan: plan}
-			assert.Equal(t, 5, passing(8, 20, func(int) bool { return allow(t, l, c).Allowed }))
+			assert.Equal(t, 5, testkit.Passing(8, 20, func(int) bool { return allow(t, l, c).Allowed }))
 			assert.Equal(t, map[string]int64{"month": 5, "cap": 5}, used(t, l, c), "a refusal by another quota charges no soft one")
 			d, err := l.Peek(t.Context(), c)
 			require.NoError(t, err)

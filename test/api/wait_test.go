@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/testkit"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -58,7 +59,7 @@ func TestWaitersAreServedInOrderWhateverTheirCost(t *testing.T) {
 func TestOnlyTheFirstWaiterAsks(t *testing.T) {
 	onRemote(t, func(t *testing.T, s *remote) {
 		l, start := newLimiter(t, s, ratelimit.Policy{Default: quotas{per(1, 10*time.Millisecond)}}), time.Now()
-		assert.Equal(t, 3000, passing(3000, 3000, func(int) bool {
+		assert.Equal(t, 3000, testkit.Passing(3000, 3000, func(int) bool {
 			d, err := l.Wait(t.Context(), ann)
 			return err == nil && d.Allowed
 		}))
@@ -196,7 +197,7 @@ func TestAQueueStaysPutWhenAnotherOfItsCountsRefuses(t *testing.T) {
 		l := newLimiter(t, s, ratelimit.Policy{Default: quotas{per(10, time.Second), per(15, 2*time.Second)}}, ratelimit.Options{
 			LimitFor: func(context.Context, ratelimit.Call, ratelimit.Quota) (int64, bool) { looks.Add(1); return 0, false },
 		})
-		assert.Equal(t, 1000, passing(1000, 1000, func(int) bool { _, err := l.Wait(t.Context(), ann); return err == nil }))
+		assert.Equal(t, 1000, testkit.Passing(1000, 1000, func(int) bool { _, err := l.Wait(t.Context(), ann); return err == nil }))
 		assert.Less(t, looks.Load(), int64(2*5*1000))
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/testkit"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -38,7 +39,9 @@ func TestAFleetSharesWhatWasLeft(t *testing.T) {
 		for range 4 {
 			fleet = append(fleet, sharing(t, s, 4, nil, q))
 		}
-		flood := func(n int) int { return passing(1, n, func(i int) bool { return allow(t, fleet[i%4], ann).Allowed }) }
+		flood := func(n int) int {
+			return testkit.Passing(1, n, func(i int) bool { return allow(t, fleet[i%4], ann).Allowed })
+		}
 		flood(40)
 		s.link.Store(linkRefused)
 		assert.Equal(t, 16+16+16+15, flood(400), "they last saw 37, 38, 39 and 40")
@@ -281,7 +284,7 @@ func TestAdmissionsThatTimedOutCountBesideOnesThatExpire(t *testing.T) {
 		time.Sleep(9900 * time.Millisecond)
 		total := admitted(t, l, ann, 500)
 		s.link.Store(linkHung)
-		total += passing(400, 400, func(int) bool { return allow(t, l, ann).Allowed })
+		total += testkit.Passing(400, 400, func(int) bool { return allow(t, l, ann).Allowed })
 		s.link.Store(linkUp)
 		time.Sleep(time.Second)
 		assert.Equal(t, 1000, total+admitted(t, l, ann, 600))
