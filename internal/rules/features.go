@@ -12,9 +12,7 @@ import (
 // with the name of the field at fault, by which a policy file finds the line.
 
 const (
-	maxAlerts       = 32
 	maxAlertPercent = 1000
-	maxLockoutSteps = 16
 	maxQueue        = time.Minute
 )
 
@@ -54,8 +52,8 @@ func (r *Rule) checkSoft(f *findings) {
 
 func (r *Rule) checkAlerts(f *findings) {
 	f.check(r.Period != 0, "Alerts needs a Period, since each fires once a period; set one, or remove Alerts")
-	if len(r.Alerts) > maxAlerts {
-		f.add("Alerts has %d percentages; keep at most %d", len(r.Alerts), maxAlerts)
+	if len(r.Alerts) > store.MaxAlerts {
+		f.add("Alerts has %d percentages; keep at most %d", len(r.Alerts), store.MaxAlerts)
 		return
 	}
 	for _, percent := range r.Alerts {
@@ -75,8 +73,8 @@ func (r *Rule) checkLockout(f *findings) {
 	f.check(r.Ban == 0, "Lockout takes the place of Ban; keep one of them")
 	f.check(!r.CountDenied, "Lockout empties the count that CountDenied would keep full; keep one of them")
 	f.check(r.By != ByAll, `Lockout with By "all" would let one caller lock everybody out; remove Lockout, or count by user or ip`)
-	if len(r.Lockout) > maxLockoutSteps {
-		f.add("Lockout has %d steps; keep at most %d, since the last one repeats", len(r.Lockout), maxLockoutSteps)
+	if len(r.Lockout) > store.MaxSteps {
+		f.add("Lockout has %d steps; keep at most %d, since the last one repeats", len(r.Lockout), store.MaxSteps)
 		return
 	}
 	for _, step := range r.Lockout {
