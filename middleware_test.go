@@ -10,7 +10,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/redistest"
@@ -22,7 +21,7 @@ import (
 
 // These tests show the middleware at work. Package test/api has all the others.
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testkit.RunWithoutLeaks(m) }
 
 func TestTimelines(t *testing.T) {
 	type step struct {

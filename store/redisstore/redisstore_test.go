@@ -10,9 +10,9 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/testkit"
 	"github.com/ratelimit/ratelimit/store"
 	"github.com/ratelimit/ratelimit/store/redisstore"
 	"github.com/ratelimit/ratelimit/store/storetest"
@@ -20,8 +20,7 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable()
-	// After a failed dial, go-redis sleeps for up to a second even if its client is closed.
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
+	testkit.RunWithoutLeaks(m)
 }
 
 func TestContract(t *testing.T) {

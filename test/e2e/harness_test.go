@@ -21,10 +21,10 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/testkit"
 	"github.com/ratelimit/ratelimit/store"
 	"github.com/ratelimit/ratelimit/store/redisstore"
 )
@@ -44,7 +44,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "16"); err != nil {
 		panic(err)
 	}
-	goleak.VerifyTestMain(m, goRedisRetries...)
+	testkit.RunWithoutLeaks(m)
 }
 
 const (
@@ -286,9 +286,4 @@ func together(n int, call func(i int) bool) int {
 	}
 	wg.Wait()
 	return int(yes.Load())
-}
-
-// goRedisRetries sleep for up to a second after their client is closed.
-var goRedisRetries = []goleak.Option{
-	goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"),
 }
