@@ -74,7 +74,7 @@ func (l *Limiter) report(o *outcome) respond.Report {
 	now := l.clock.Now()
 	r := respond.Report{
 		Now:        now,
-		Binding:    o.binding.headerQuota(now),
+		Binding:    o.binding.headerQuota(&o.Binding, now),
 		Refused:    !o.Allowed,
 		RetryAfter: o.RetryAfter,
 		X:          l.opts.Headers&HeadersX != 0,
@@ -87,7 +87,8 @@ func (l *Limiter) report(o *outcome) respond.Report {
 		if !ch.mayBind() || !ch.known() {
 			continue
 		}
-		q := ch.headerQuota(now)
+		u := ch.usage(false)
+		q := ch.headerQuota(&u, now)
 		if ch.Answer.End != 0 {
 			start, end := periodEnding(&ch.Quota, ch.Answer.End)
 			q.Window = end.Sub(start)
@@ -101,9 +102,8 @@ func (l *Limiter) report(o *outcome) respond.Report {
 	return r
 }
 
-// headerQuota returns what the headers can say of a charge's quota, less a period's length.
-func (ch *charge) headerQuota(now time.Time) respond.Quota {
-	u := ch.usage(false)
+// headerQuota returns what the headers can say of a charge's usage, less a period's length.
+func (ch *charge) headerQuota(u *Usage, now time.Time) respond.Quota {
 	q := respond.Quota{Limit: u.Limit, Remaining: u.Remaining, Cost: ch.Cost, Window: u.Window, InFlight: u.InFlight, Soft: u.Soft}
 	q.Metered = ch.rule.Meter != ""
 	if u.Bucket {

@@ -291,7 +291,7 @@ func (l *lookup) template(ctx context.Context, query route.Query) (string, error
 		_, _ = table.Add(c.route, route.Enforced) // a name that is no pattern matches no URL
 		names = append(names, terminal.Printable(c.route))
 	}
-	if found := table.Match(nil, query); len(found) > 0 {
+	if found, own := table.Match(nil, query); own > 0 {
 		return found[0].Route, nil
 	}
 	if len(names) > 0 {

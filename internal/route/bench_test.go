@@ -30,7 +30,7 @@ func BenchmarkLookUp(b *testing.B) {
 		b.Run(bench.name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
-				table.Respelled(table.Match(make([]*Entry, 0, 2), q), q)
+				table.Match(make([]*Entry, 0, 2), q)
 			}
 		})
 	}

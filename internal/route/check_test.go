@@ -96,11 +96,12 @@ func TestANameWithASlashMatchesOnlyItself(t *testing.T) {
 	}
 	for _, name := range names {
 		require.NoError(t, CheckName(name))
-		found := table.Match(nil, Query{Route: name})
+		found, _ := table.Match(nil, Query{Route: name})
 		require.Len(t, found, 1)
 		assert.Equal(t, name, found[0].Route)
 	}
-	assert.Empty(t, table.Match(nil, Query{Route: "openai/other"}))
+	found, _ := table.Match(nil, Query{Route: "openai/other"})
+	assert.Empty(t, found)
 }
 
 // FuzzHints checks that every hint loads, whatever the pattern.

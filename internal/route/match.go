@@ -6,31 +6,41 @@ import (
 	"strings"
 )
 
-// Match appends the entries that apply, most specific first: any DryRun
-// entries, then at most one of another kind.
+// Match returns the entries that apply, in the memory of buffer, which is empty.
 //
-// The host and the URL choose an entry only if all their readings lead to the same
-// one. Otherwise the request may be on its way to a catch-all handler, so it gets
-// the entry that covers its whole template, or "/" without one. Respelled then adds
-// the entry of each reading.
-func (t *Table) Match(found []*Entry, q Query) []*Entry {
+// The first own entries are the query's own, most specific first: any DryRun entries, then at
+// most one of another kind. The rest are those of a request's other spellings.
+func (t *Table) Match(buffer []*Entry, q Query) (found []*Entry, own int) {
+	found = buffer
 	if q.Route != "" && IsName(q.Route) {
 		if e := t.byRoute[q.Route]; e != nil {
 			found = append(found, e)
 		}
-		return found
+		return found, len(found)
 	}
 	if len(t.trees) == 0 || q.Route == "" && q.Request == nil {
-		return found
+		return found, 0
 	}
 	var g target
 	g.parse(q, t.hosts)
+	found = t.appendOwn(found, &g)
+	own = len(found)
+	if q.Request != nil {
+		found = t.appendRespelled(found, &g)
+	}
+	return found, own
+}
+
+// appendOwn lets the host and the URL choose an entry only if all their readings lead to
+// the same one. Otherwise the request may be on its way to a catch-all handler, so it gets
+// the entry that covers its whole template, or "/" without one.
+func (t *Table) appendOwn(found []*Entry, g *target) []*Entry {
 	r := g.first
-	if g.contested || !t.unanimous(&g) {
+	if g.contested || !t.unanimous(g) {
 		r.path = ""
 	}
 	for {
-		e := t.entryFor(&g, r, search{taken: found})
+		e := t.entryFor(g, r, search{taken: found})
 		if e == nil {
 			return found
 		}
@@ -117,37 +127,32 @@ func (t *Table) otherSlash(s search, path string) *Entry {
 	return nil
 }
 
-// Respelled appends the entries that a request has under its other spellings: in
+// appendRespelled appends the entries that a request has under its other spellings: in
 // each reading of its host and path, and with or without a trailing slash. They
-// apply on top of those that Match has put in found, so that a client gains
+// apply on top of those that appendOwn has put in found, so that a client gains
 // nothing by the way it spells a request.
-func (t *Table) Respelled(found []*Entry, q Query) []*Entry {
-	if q.Request == nil || len(t.trees) == 0 || q.Route != "" && IsName(q.Route) {
-		return found
-	}
-	var g target
-	g.parse(q, t.hosts)
+func (t *Table) appendRespelled(found []*Entry, g *target) []*Entry {
 	if !g.ambiguous() && (g.exact != "" || len(found) == 1 && found[0].Kind != DryRun && !found[0].isSubtree()) {
 		return found // The usual request has an exact route or entry, and only one reading.
 	}
 	// A dry run must not end an exemption, as any entry added to it would.
 	s := search{noDryRun: len(found) > 0 && found[len(found)-1].is(Exempt)}
-	found = t.appendReading(found, &g, g.first, s)
+	found = t.appendReading(found, g, g.first, s)
 	for _, r := range g.others {
-		found = t.appendReading(found, &g, r, s)
+		found = t.appendReading(found, g, r, s)
 	}
 	// http.StripPrefix may have removed the subtree from the URL.
 	if r := g.first; !strings.HasPrefix(r.path, g.subtree) && !strings.Contains(g.subtree, "{") {
 		r.path = g.subtree + r.path[1:]
 		g.contested = true
-		found = t.appendReading(found, &g, r, s)
+		found = t.appendReading(found, g, r, s)
 	}
 	return found
 }
 
 // appendReading appends the entries of one reading that are not yet in found.
 func (t *Table) appendReading(found []*Entry, g *target, r reading, s search) []*Entry {
-	if g.ambiguous() { // Otherwise Match has used this very reading.
+	if g.ambiguous() { // Otherwise appendOwn has used this very reading.
 		found = appendInForce(found, s, func(s search) *Entry { return t.entryFor(g, r, s) })
 	}
 	s = g.urlSearch(s, r)

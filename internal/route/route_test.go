@@ -31,12 +31,12 @@ func FuzzMatch(f *testing.F) {
 			Template(pattern)
 		}
 		r := &http.Request{Method: method, Host: "h", URL: &url.URL{Path: path}}
-		found := table.Match(nil, Query{Request: r})
+		found, _ := table.Match(nil, Query{Request: r})
 		table.Match(nil, Query{Route: method + " " + path, Request: r, Routed: true})
 
 		if h, want := mux.Handler(r); want != "" && clean(path) == path && method != "" && method != http.MethodConnect {
 			var got []string
-			for _, e := range table.Respelled(found, Query{Request: r}) {
+			for _, e := range found {
 				got = append(got, e.Route)
 			}
 			require.Contains(t, got, want)

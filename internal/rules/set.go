@@ -90,7 +90,10 @@ func (s *Set) HasLimit(name string) bool {
 }
 
 // Entries returns the entries that match, most specific first.
-func (s *Set) Entries(q route.Query) []*route.Entry { return s.table.Match(nil, q) }
+func (s *Set) Entries(q route.Query) []*route.Entry {
+	found, own := s.table.Match(nil, q)
+	return found[:own]
+}
 
 // resolve finds the rules of the entries that match. Unless one of those is
 // enforced or exempt, it also finds the rules given to Limit, or else Default's.
@@ -98,10 +101,8 @@ func (s *Set) resolve(q route.Query, limit []*Rule) (m Match, known bool) {
 	m.Set = s
 	m.perRoute = q.Routed || q.Route != ""
 	var rules []*Rule
-	entries := s.table.Match(make([]*route.Entry, 0, 2), q)
-	matched := len(entries)
+	entries, matched := s.table.Match(make([]*route.Entry, 0, 2), q)
 	replaced := matched > 0 && entries[matched-1].Kind != route.DryRun
-	entries = s.table.Respelled(entries, q)
 	for _, e := range entries {
 		rules = join(rules, s.entries[e.ID])
 	}

@@ -49,6 +49,7 @@ type call struct {
 	batch    *batch
 	jobs     []*job
 	requests []*request
+	crowds   []crowd
 	weight   int
 
 	cmd        unrepeated
@@ -201,8 +202,9 @@ func (b *batch) encode(ctx context.Context) bool {
 			j.request.deadline = b.deadlineInRedis(j, clock)
 			c.requests[i] = &j.request
 		}
+		c.crowds = crowds(c.requests)
 		args := append(make([]any, 0, c.weight+firstKeyAt+2), evalsha, countsDigest)
-		args = b.queue.layout.encode(args, c.requests, now.UnixMilli())
+		args = b.queue.layout.encode(args, c.requests, c.crowds, now.UnixMilli())
 		input := firstKeyAt + args[firstKeyAt-1].(int)
 		c.input = args[input].([]byte)
 		args[input] = c
@@ -353,7 +355,7 @@ func (c *call) decode() ([]result, reading, error) {
 		return nil, reading{}, c.classify(err)
 	}
 	q := c.batch.queue
-	now, results, err := q.layout.decode(reply, c.requests)
+	now, results, err := q.layout.decode(reply, c.requests, c.crowds)
 	if err != nil {
 		return nil, reading{}, explain(err)
 	}

@@ -101,8 +101,14 @@ type crowd []uint8
 func crowds(requests []*request) []crowd {
 	all := make([]crowd, 0, len(requests))
 	indexes := make([]uint8, len(requests))
+	var owners [256]bool // by their first byte, which spares most requests the search
 	for i, r := range requests {
-		at := slices.IndexFunc(all, func(c crowd) bool { return r.asksTheSameAs(requests[c[0]]) })
+		at := -1
+		first := r.owner()[0]
+		if owners[first] {
+			at = slices.IndexFunc(all, func(c crowd) bool { return r.asksTheSameAs(requests[c[0]]) })
+		}
+		owners[first] = true
 		if at >= 0 {
 			all[at] = append(all[at], uint8(i))
 			continue

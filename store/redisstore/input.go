@@ -61,8 +61,7 @@ var longestPeriods = [...]time.Duration{
 
 // encode appends a call's arguments, from the number of keys on. now is an estimate
 // of Redis's time, in Unix milliseconds.
-func (l layout) encode(args []any, requests []*request, now int64) []any {
-	all := crowds(requests)
+func (l layout) encode(args []any, requests []*request, all []crowd, now int64) []any {
 	keys, size := 0, 12
 	for _, c := range all {
 		keys += requests[c[0]].weight()

@@ -178,6 +178,9 @@ func (q *queue) submit(j *job) {
 		q.waiting[0] = nil
 		q.waiting = q.waiting[1:]
 	}
+	if q.waiting == nil && len(q.inProgress) > 0 {
+		q.waiting = make([]*job, 0, minBatchJobs)
+	}
 	q.waiting = append(q.waiting, j)
 	if q.due() {
 		go q.work(q.dequeue())

@@ -45,9 +45,9 @@ const (
 	progressMagic = "RG"
 )
 
-// decode reads the reply to the call that encode made of the same requests. now is
+// decode reads the reply to the call that encode made of the same requests and crowds. now is
 // Redis's time, in Unix milliseconds.
-func (l layout) decode(reply string, requests []*request) (now int64, results []result, err error) {
+func (l layout) decode(reply string, requests []*request, all []crowd) (now int64, results []result, err error) {
 	if len(reply) < timeSize {
 		return 0, nil, errBadReply
 	}
@@ -64,7 +64,7 @@ func (l layout) decode(reply string, requests []*request) (now int64, results []
 	}
 
 	out := output{layout: l, rest: reply[timeSize:]}
-	for _, c := range crowds(requests) {
+	for _, c := range all {
 		for len(c) > 0 && requests[c[0]].records() > 0 {
 			callers := out.readAnswers(requests[c[0]], &results[c[0]], len(c))
 			if callers < 1 || callers > len(c) {
