@@ -22,6 +22,7 @@ const (
 // that one run reports them all.
 type file struct {
 	path    string
+	isJSON  bool // by the look of its start
 	lines   map[part]int
 	key     string // whose value is being read
 	values  int    // read so far, an alias's each time it is used
@@ -97,6 +98,11 @@ func (f *file) text(n *yaml.Node) (string, bool) {
 	}
 	if v.Kind != yaml.ScalarNode {
 		f.fail(n.Line, "a single value belongs here, not a list or mapping")
+		return "", false
+	}
+	if v.Style == 0 && f.isJSON && jsonComment.MatchString(v.Value) {
+		// YAML would make the comment a part of the name beside it.
+		f.fail(n.Line, "JSON has no comments")
 		return "", false
 	}
 	return strings.TrimSpace(v.Value), true

@@ -62,7 +62,7 @@ func Parse(path string, data []byte, env rules.Env) (*Document, error) {
 }
 
 func parse(path string, data []byte, env rules.Env) (*Document, error) {
-	f := &file{path: path, lines: map[part]int{}}
+	f := &file{path: path, isJSON: jsonStart.Match(data), lines: map[part]int{}}
 	d := &Document{path: path, lines: f.lines}
 	if root := f.document(data); root != nil {
 		d.Policy = f.policy(root)
