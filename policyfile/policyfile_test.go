@@ -209,6 +209,7 @@ func TestMistakesHaveFileLineAndCause(t *testing.T) {
 		{"{\"$schema\": \"https://a.test\",\n\"exempt\": \"GET /*\"}", "not a wildcard", 2},
 		{"{\"default\": {\"rate\": \"1/s\", \"plans\": {\n  // paid\n  \"pro\": 5}}}", "JSON has no comments", 2},
 		{"{\"overrides\": [{\"block\": true,\n  \"key\": 42 /* scraper */}]}", "JSON has no comments", 2},
+		{"overrides:\n  - key: ann \u00a0# scraper\n    block: true", "the space before #", 2},
 		{"routes:\n  /items/<id>: 1/s", `write "/items/{id}"`, 2},
 		{"routes:\n  PSOT /x: 1/s", `write "POST /x"`, 2},
 		{"routes:\n  '*.example.test/': 1/s", "an entry for each host", 2},

@@ -105,6 +105,10 @@ func (f *file) text(n *yaml.Node) (string, bool) {
 		f.fail(n.Line, "JSON has no comments")
 		return "", false
 	}
+	if v.Style == 0 && oddComment.MatchString(v.Value) {
+		f.fail(n.Line, "the space before # is not a plain one, so no comment starts there")
+		return "", false
+	}
 	return strings.TrimSpace(v.Value), true
 }
 

@@ -74,8 +74,9 @@ func syntaxHint(err *yaml.LoadError, data []byte) string {
 const oddSpace = `([\x{a0}\x{2000}-\x{200b}\x{202f}\x{3000}])`
 
 var (
-	tabIndent = regexp.MustCompile(`^[ -]*\t`)
-	oddIndent = regexp.MustCompile(`^` + oddSpace)
+	tabIndent  = regexp.MustCompile(`^[ -]*\t`)
+	oddIndent  = regexp.MustCompile(`^` + oddSpace)
+	oddComment = regexp.MustCompile(oddSpace + `#`)
 	// oddSeparator matches an odd space where YAML needs a plain one.
 	oddSeparator = regexp.MustCompile(`(?m)^(?:[ -]*|[^#\n]*[:,{\[])` + oddSpace)
 
