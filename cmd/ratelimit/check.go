@@ -63,7 +63,7 @@ func (c *checkCommand) run(_ context.Context, con *console) error {
 	p := c.policy.doc.Policy
 	lines := []string{fmt.Sprintf("%s is valid: %d limited and %d exempt routes", terminal.Printable(c.policy.path), len(p.Routes), len(p.Exempt))}
 	var warnings []string
-	for _, doubt := range doubts(p) {
+	for _, doubt := range doubts(&c.policy) {
 		warning := strings.TrimSpace(c.policy.doc.Locate(doubt).Error())
 		warnings = append(warnings, warning)
 		lines = append(lines, "warning: "+terminal.Printable(warning))
@@ -96,8 +96,9 @@ func (c *checkCommand) checkNames() error {
 	return doc.Locate(err)
 }
 
-// doubts lists what is valid in a policy, but may not be what its author meant.
-func doubts(p policy.Policy) (found []*rules.Mistake) {
+// doubts lists what is valid in the policy, but may not be what its author meant.
+func doubts(file *policyFile) (found []*rules.Mistake) {
+	p := file.doc.Policy
 	add := func(place rules.Place, cause string) {
 		if cause != "" {
 			found = append(found, &rules.Mistake{Place: place, Cause: cause})
@@ -120,9 +121,14 @@ func doubts(p policy.Policy) (found []*rules.Mistake) {
 	for _, name := range p.Exempt {
 		add(rules.Place{Section: rules.InExempt, Route: name}, route.Doubt(name, route.Exempt))
 	}
+	plans := file.plans()
 	for i, o := range p.Overrides {
+		place := rules.Place{Section: rules.InOverrides, Quota: i + 1}
+		if o.Plan != "" && !slices.Contains(plans, o.Plan) {
+			add(place, fmt.Sprintf("Plan %q is listed by no quota, so the caller gets the base limits; the policy has %s", o.Plan, file.plansText()))
+		}
 		if !o.Until.IsZero() && o.Until.Before(time.Now()) {
-			add(rules.Place{Section: rules.InOverrides, Quota: i + 1}, "Until has passed, so the override does nothing; remove it")
+			add(place, "Until has passed, so the override does nothing; remove it")
 		}
 	}
 	return found

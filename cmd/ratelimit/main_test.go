@@ -86,10 +86,11 @@ func TestEachCommandHasItsOwnHelp(t *testing.T) {
 
 func TestCheckWarnsOfWhatMayNotBeMeant(t *testing.T) {
 	for text, want := range map[string]string{
-		"default:\n  rate: 5/day\n  ban: 1m":                  `policy.yaml:3: .*Lockout may be what was meant: lockout: \[1m\]`,
-		"exempt: [healthz]":                                   `write "/healthz"`,
-		"routes: {users/me: 1/s}":                             `write "/users/me"`,
-		"overrides: {key: a, block: true, until: 2020-01-01}": "Until has passed",
+		"default:\n  rate: 5/day\n  ban: 1m":                                    `policy.yaml:3: .*Lockout may be what was meant: lockout: \[1m\]`,
+		"exempt: [healthz]":                                                     `write "/healthz"`,
+		"routes: {users/me: 1/s}":                                               `write "/users/me"`,
+		"overrides: {key: a, block: true, until: 2020-01-01}":                   "Until has passed",
+		"default: {rate: 5/s, plans: {pro: 9}}\noverrides: {key: a, plan: Pro}": `policy.yaml:2: .*"Pro".*the plans pro`,
 	} {
 		assert.Regexp(t, "warning: .*"+want, command(t, 0, "", "check", "-policy", writePolicy(t, text)))
 	}
