@@ -291,3 +291,13 @@ func TestStatusTellsASoftQuotaFromItsCap(t *testing.T) {
 	s.call("capped", "ann", 3)
 	assert.Regexp(t, `(?s)month 3 5 .*\(soft\) 3 2 `, s.run(0, "status -user ann"))
 }
+
+func TestAnIPv6CallerIsFoundByItsNetwork(t *testing.T) {
+	s := startSeller(t)
+	_, err := s.limiter.Allow(t.Context(), ratelimit.Call{Route: "login", IP: "2001:db8::7"})
+	require.NoError(t, err)
+	assert.Contains(t, s.run(0, "status -ip 2001:db8::/64"), "login user per 24h 1 1")
+	assert.Contains(t, s.run(0, "reset -ip 2001:db8::/64"), "Counts cleared: 1.")
+	assert.Contains(t, s.run(2, "reset -ip 2001:db8::/48"), "give one address")
+	assert.Contains(t, s.run(2, "status -ip 203.0.113.0/24"), "give one address")
+}

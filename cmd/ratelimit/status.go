@@ -5,6 +5,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/terminal"
+	"github.com/ratelimit/ratelimit/internal/ipaddr"
 	"github.com/ratelimit/ratelimit/internal/rules"
 	"github.com/ratelimit/ratelimit/policy"
 )
@@ -48,6 +50,12 @@ func (c *statusCommand) withCounts(ctx context.Context, con *console, work func(
 	if len(ids) == 0 {
 		return usageError("say whose usage with -user, -ip or -key")
 	}
+	for i, id := range ids {
+		ids[i], err = countedAs(id, c.service.policy.ipv6Prefix)
+		if err != nil {
+			return err
+		}
+	}
 	return c.service.with(ctx, con, func() error {
 		l, err := lookUp(ctx, con, &c.service, ids, c.which)
 		if err != nil {
@@ -55,6 +63,19 @@ func (c *statusCommand) withCounts(ctx context.Context, con *console, work func(
 		}
 		return work(l)
 	})
+}
+
+// countedAs turns a network that is one caller, as the top callers page and replay
+// show an IPv6 one, into an address. It leaves what is no network as it is.
+func countedAs(id identity, ipv6Prefix int) (identity, error) {
+	if id.by != rules.ByIP || !strings.Contains(id.key, "/") {
+		return id, nil
+	}
+	network, err := netip.ParsePrefix(id.key)
+	if err != nil || network.Masked() != ipaddr.Network(network.Addr(), 32, ipv6Prefix) {
+		return id, usageError("-ip %q has no count; give one address, or an IPv6 network of -ipv6-prefix bits", id.key)
+	}
+	return identity{rules.ByIP, network.Addr().String()}, nil
 }
 
 func (c *statusCommand) run(ctx context.Context, con *console) error {
