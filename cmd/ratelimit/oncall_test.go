@@ -301,3 +301,14 @@ func TestAnIPv6CallerIsFoundByItsNetwork(t *testing.T) {
 	assert.Contains(t, s.run(2, "reset -ip 2001:db8::/48"), "give one address")
 	assert.Contains(t, s.run(2, "status -ip 203.0.113.0/24"), "give one address")
 }
+
+func TestStatusPromisesABlockedCallerNoSlot(t *testing.T) {
+	s := startSeller(t)
+	for _, route := range []string{"bucket", "plain", "credits"} {
+		s.call(route, "ann", 1)
+	}
+	s.run(0, "block -user ann -quota tokens -for 1h")
+	assert.Regexp(t, `(?s)bucket 1 5 when the block ends.*week 1 5 now`, s.run(0, "status -user ann"))
+	s.run(0, "block -user ann -for 1h")
+	assert.Regexp(t, `(?s)1 50 now org=acme.*week 1 5 when the block ends user=ann`, s.run(0, "status -user ann -key org=acme"))
+}

@@ -129,6 +129,7 @@ type row struct {
 	PeriodEnd         time.Time `json:"period_end,omitzero"`
 	InFlight          bool      `json:"in_flight"`
 	Banned            bool      `json:"banned"`
+	Blocked           bool      `json:"blocked,omitempty"`
 	Bucket            bool      `json:"bucket,omitempty"`
 	Soft              bool      `json:"soft,omitempty"`
 	Overage           int64     `json:"overage,omitempty"`
@@ -159,16 +160,19 @@ func (l *lookup) row(c *count) row {
 		InFlight: u.InFlight, Bucket: u.Bucket, Soft: u.Soft, DryRun: u.DryRun, Banned: u.Banned,
 		usage: u, rule: c.rule,
 	}
+	reaching := filter(l.overrides, func(o override) bool {
+		onQuota := o.Quota == "" || o.Quota == u.Label || o.Quota == u.Name
+		return onQuota && (o.By == c.whose.by || o.By == rules.ByAll)
+	})
+	r.Blocked = slices.ContainsFunc(reaching, func(o override) bool { return o.Block })
 	if u.Limit == policy.Unlimited {
 		return r
 	}
 	if u.Soft {
 		r.Overage = max(0, u.Used-u.Limit)
 	}
-	for _, o := range l.overrides {
-		if o.Extra > 0 && (o.Quota == u.Label || o.Quota == u.Name) && (o.By == c.whose.by || o.By == rules.ByAll) {
-			r.Extra += o.Extra
-		}
+	for _, o := range reaching {
+		r.Extra += o.Extra
 	}
 	return r
 }
@@ -257,6 +261,8 @@ func (r *row) quotaText() string {
 
 func (r *row) nextSlot() string {
 	switch {
+	case r.Blocked:
+		return "when the block ends"
 	case r.Remaining > 0 || r.Soft:
 		return "now"
 	case r.InFlight && r.Limit > 0:
