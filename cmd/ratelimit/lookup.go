@@ -381,3 +381,21 @@ func (l *lookup) checkIdentity() error {
 	}
 	return nil
 }
+
+// noteUnnamed says which kinds of identity the selected quotas count and the flags do
+// not name. A user without any usage may well be refused by their organisation's count.
+func (l *lookup) noteUnnamed() {
+	missing := map[string]bool{}
+	for _, q := range l.quotas() {
+		whose := identity{q.WithDefaults().By, "VALUE"}
+		selected := l.quota == "" || q.Label == l.quota || q.Name == l.quota
+		named := slices.ContainsFunc(l.ids, func(id identity) bool { return id.by == whose.by })
+		if selected && !named {
+			missing[strings.Join(whose.args(), " ")] = true
+		}
+	}
+	if len(missing) > 0 {
+		flags := strings.Join(slices.Sorted(maps.Keys(missing)), " ")
+		l.notes = append(l.notes, "The policy counts other identities too, whose counts may refuse the caller. To include them, add "+flags+".")
+	}
+}

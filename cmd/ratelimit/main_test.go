@@ -175,11 +175,12 @@ func TestStatusAndReset(t *testing.T) {
 /api/ user per 24h 1 9000 now
 POST /reports user per 2h 3 3 in (2h|1h59m\d+s)
 "evil\\x1b\[2J" user per 1h 1 100 now
-Counts not shown.*: 1\.$`, run(0, "status", "-user", "ann", "-plan", "pro"))
+Counts not shown.*: 1\.
+The policy counts other identities.*$`, run(0, "status", "-user", "ann", "-plan", "pro"))
 			assert.Contains(t, run(2, "status", "-key", "team=a"), `unknown key "team"`)
 			assert.Contains(t, run(0, "reset", "-user", "ann", "-route", "POST /reports"), "Counts cleared: 1.")
 			assert.Contains(t, run(0, "reset", "-user", "ann"), "Counts cleared: 3.")
-			assert.Equal(t, `No usage under the prefix "app".`, run(0, "status", "-user", "ann"))
+			assert.Regexp(t, `^No usage under the prefix "app"\.`, run(0, "status", "-user", "ann"))
 
 			_, err = service.Allow(t.Context(), ratelimit.Call{User: "ann"}) // as a service without Options.Route would
 			require.NoError(t, err)

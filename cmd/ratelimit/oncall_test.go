@@ -312,3 +312,13 @@ func TestStatusPromisesABlockedCallerNoSlot(t *testing.T) {
 	s.run(0, "block -user ann -for 1h")
 	assert.Regexp(t, `(?s)1 50 now org=acme.*week 1 5 when the block ends user=ann`, s.run(0, "status -user ann -key org=acme"))
 }
+
+func TestStatusAndResetSayWhomTheyLeftOut(t *testing.T) {
+	s := startSeller(t)
+	for _, args := range []string{"status -user ann", "reset -user ann", "status -user ann -quota credits"} {
+		assert.Contains(t, s.run(0, args), "To include them, add -key org=VALUE.")
+	}
+	for _, args := range []string{"status -user ann -key org=acme", "status -user ann -route login", "status -user ann -quota tokens"} {
+		assert.NotContains(t, s.run(0, args), "other identities")
+	}
+}

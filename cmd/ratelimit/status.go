@@ -61,6 +61,7 @@ func (c *statusCommand) withCounts(ctx context.Context, con *console, work func(
 		if err != nil {
 			return err
 		}
+		l.noteUnnamed()
 		return work(l)
 	})
 }
