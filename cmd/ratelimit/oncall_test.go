@@ -322,3 +322,12 @@ func TestStatusAndResetSayWhomTheyLeftOut(t *testing.T) {
 		assert.NotContains(t, s.run(0, args), "other identities")
 	}
 }
+
+func TestSettingUsageSaysThatABanStays(t *testing.T) {
+	s := startSeller(t)
+	s.call("login", "ann", 2)
+	assert.Contains(t, s.run(0, "reset -user ann -quota login:user:86400s -to 0"), "The ban or lock-out stays.")
+	assert.Contains(t, s.run(0, "status -user ann"), "(locked out)")
+	s.run(0, "reset -user ann -quota login:user:86400s")
+	assert.NotContains(t, s.run(0, "reset -user ann -quota login:user:86400s -to 0"), "stays")
+}

@@ -160,6 +160,9 @@ func (c *resetCommand) set(ctx context.Context, l *lookup) error {
 	if err != nil {
 		return withUndo(err, r)
 	}
+	if target.answer.Ban > 0 {
+		r.Notes = append(r.Notes, "The ban or lock-out stays. To lift it, run this without -to, and then set the count again.")
+	}
 	if !target.open() && target.answer.End != 0 {
 		r.Notes = append(r.Notes, "The count is new, and ends with the calendar's period. If the caller has a billing date, their next request moves the end to it.")
 	}
