@@ -100,13 +100,12 @@ func holdsAddress(word string) bool {
 // servers are logged there too.
 func strayAddresses(tail, client string) string {
 	_, tail, _ = strings.Cut(tail, " ") // the size
-	if referer, ok := strings.CutPrefix(tail, `"`); ok {
-		if _, agent, ok := cutUnescaped(referer, `" "`); ok {
-			_, tail, _ = cutUnescaped(agent, `"`)
-		}
-	}
+	tail = withoutRefererAndAgent(tail)
 	var found []string
 	for word := range strings.FieldsFuncSeq(tail, func(c rune) bool { return strings.ContainsRune("\" \t,;=()", c) }) {
+		if !holdsAddress(word) {
+			_, word, _ = strings.Cut(word, ":") // as in xff:ADDRESS
+		}
 		if !holdsAddress(word) {
 			continue
 		}
@@ -118,4 +117,21 @@ func strayAddresses(tail, client string) string {
 		}
 	}
 	return strings.Join(found, ",")
+}
+
+// withoutRefererAndAgent drops the two quoted fields of the Combined format, whose text
+// may look like an address. If one starts with an address, the format is another.
+func withoutRefererAndAgent(tail string) string {
+	rest, quoted := strings.CutPrefix(tail, `"`)
+	referer, rest, both := cutUnescaped(rest, `" "`)
+	agent, rest, _ := cutUnescaped(rest, `"`)
+	if !quoted || !both || startsWithAddress(referer) || startsWithAddress(agent) {
+		return tail
+	}
+	return rest
+}
+
+func startsWithAddress(list string) bool {
+	first, _, _ := strings.Cut(list, ",")
+	return holdsAddress(first)
 }
