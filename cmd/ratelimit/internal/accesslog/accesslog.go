@@ -37,6 +37,8 @@ type Summary struct {
 	FirstSkipped *BadLine
 	// IgnoredForwards counts the requests of public peers that name another client.
 	IgnoredForwards int64
+	// FromProxies counts the requests whose caller is itself a trusted proxy.
+	FromProxies int64
 }
 
 // BadLine is a line that could not be read.
@@ -94,6 +96,9 @@ func (l *Log) Read(name string, file io.Reader) error {
 		for i, result := range parseAll(l.parsers, batch) {
 			if !t.count(batch[i], result.err) {
 				continue
+			}
+			if result.fromProxy {
+				l.FromProxies++
 			}
 			if err := l.sorter.add(result.request); err != nil {
 				return err

@@ -95,6 +95,9 @@ func (f *callerFinder) ask(peer, forwarded string) (string, error) {
 }
 
 func (f *callerFinder) trusts(client string) bool {
+	if len(f.trusted) == 0 {
+		return false
+	}
 	addr, _ := ipaddr.Parse(client)
 	return slices.ContainsFunc(f.trusted, func(p netip.Prefix) bool { return ipaddr.UnmapPrefix(p).Contains(addr) })
 }

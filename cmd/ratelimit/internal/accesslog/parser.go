@@ -31,8 +31,9 @@ func newParser(opts Options) (*parser, error) {
 }
 
 type parsed struct {
-	request Request
-	err     error
+	request   Request
+	err       error
+	fromProxy bool // the caller is a trusted proxy
 }
 
 // parseAll shares lines among parsers, because JSON takes as long to read as to replay.
@@ -43,6 +44,7 @@ func parseAll(parsers []*parser, lines []line) []parsed {
 		wg.Go(func() {
 			for i := first; i < len(lines); i += len(parsers) {
 				results[i].request, results[i].err = p.parse(lines[i])
+				results[i].fromProxy = p.callers.trusts(results[i].request.Client)
 			}
 		})
 	}

@@ -60,6 +60,8 @@ func (r *run) notes() []string {
 	add(r.logged429 > 0, "Requests logged as 429, replayed like any other: %s. Retries among them raise the demand.", digits.Group(r.logged429))
 	add(r.read.IgnoredForwards > 0, "Requests that name a forwarded client, counted by their peer: %s. If that is your proxy, give -trusted-proxy.",
 		digits.Group(r.read.IgnoredForwards))
+	add(r.read.FromProxies > 0, "Requests counted by a trusted proxy's own address: %s. If they are not its health checks, "+
+		"check the place of X-Forwarded-For in -format or -forwarded-field.", digits.Group(r.read.FromProxies))
 	for _, q := range r.quotas {
 		if q.demand.zeroBits > 0 {
 			add(true, "Figures marked ~ come from a sample, since the quota had more than %s callers.", digits.Group(maxSample))

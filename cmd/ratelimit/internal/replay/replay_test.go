@@ -330,6 +330,16 @@ func TestAProxyThatMakesMostOfALogIsNamed(t *testing.T) {
 	}
 }
 
+func TestACallerThatIsATrustedProxyIsNoted(t *testing.T) {
+	const log = `{"time":1772366400,"ip":"198.51.100.1","xff":"203.0.113.7","path":"/"}`
+	path := writeFile(t, "default: 1/s")
+	for field, noted := range map[string]bool{"xff": false, "mistyped": true} {
+		_, stdout, _ := execute(t.Context(), strings.NewReader(log),
+			"-policy", path, "-trusted-proxy", "198.51.100.0/24", "-ip-field", "ip", "-forwarded-field", field)
+		assert.Equal(t, noted, strings.Contains(stdout, "Requests counted by a trusted proxy's own address: 1."), stdout)
+	}
+}
+
 // TestTheManualsFormats takes each server's flags from the page.
 func TestTheManualsFormats(t *testing.T) {
 	const (
