@@ -9,7 +9,8 @@ groups:
           sum by (job) (
             rate(ratelimit_degraded_decisions_total[3m]) or rate(ratelimit_decisions_total{ratelimit_degraded="true"}[3m])
           ) > 0
-        for: 3m
+        # The rate stays above 0 for up to 3m after an outage, so a shorter wait would fire for a failover.
+        for: 5m
         annotations:
           summary: Redis is failing, so the outage policy decides. The service's log has the cause.
       - alert: RateLimiterRefusingAQuarter

@@ -10,7 +10,7 @@ tests:
     alert_rule_test:
       - {eval_time: 4m, alertname: RateLimiterDegraded}
       - &degraded
-        eval_time: 8m
+        eval_time: 10m
         alertname: RateLimiterDegraded
         exp_alerts:
           - exp_labels: {job: api}
@@ -28,6 +28,16 @@ tests:
       - {eval_time: 7m, alertname: RateLimiterDegraded}
       - {eval_time: 8m, alertname: RateLimiterDegraded}
       - {eval_time: 9m, alertname: RateLimiterDegraded}
+
+  - name: a failover that two scrapes see
+    interval: 1m
+    input_series:
+      - series: ratelimit_degraded_decisions_total{job="api", route="POST /reports"}
+        values: 0x4 100 200x10
+    alert_rule_test:
+      - {eval_time: 8m, alertname: RateLimiterDegraded}
+      - {eval_time: 9m, alertname: RateLimiterDegraded}
+      - {eval_time: 10m, alertname: RateLimiterDegraded}
 
   - name: refusals and errors count, and dry runs do not
     interval: 1m
