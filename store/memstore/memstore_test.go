@@ -89,6 +89,33 @@ func TestFloodEvictsNoMonthBanOrSlot(t *testing.T) {
 	}
 }
 
+func TestAFullStoreStillLimitsACallerWhoKeepsComing(t *testing.T) {
+	const maxKeys = 2000
+	for _, busy := range []store.Charge{charge(0, store.Sliding, 5, time.Second), charge(0, store.Monthly, 5, 0)} {
+		s, _ := newStore(maxKeys)
+		caller := uint64(0)
+		addHeavierCount := func() {
+			caller++
+			ch := charge(caller, store.Monthly, 100, 0)
+			ch.Cost = 10
+			take(t, s, ch)
+		}
+		for range maxKeys + 1 {
+			addHeavierCount()
+		}
+
+		admitted := 0
+		for range 500 {
+			if !take(t, s, busy).Exceeded {
+				admitted++
+			}
+			addHeavierCount()
+		}
+		assert.Equal(t, 5, admitted, "%+v", busy.Key)
+		assert.Equal(t, maxKeys, stored(t, s, caller+1))
+	}
+}
+
 func TestEvictsWhatEndsSoonestAcrossShards(t *testing.T) {
 	s, c := newStore(1000)
 	for caller := range uint64(1000) {

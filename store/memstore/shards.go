@@ -18,6 +18,9 @@ const (
 	sweepSteps = 2 * store.MaxChanges
 	// Shards that get no calls are swept by other calls, this many milliseconds apart.
 	sweepEvery = 10
+
+	// Of a full store's records, one in this many is spared for having been used last.
+	sparedOneIn = 32
 )
 
 // shards holds at most maxKeys records, in tables that each have a lock. All of
@@ -104,6 +107,7 @@ func (s *shards) recount(sh *shard) {
 func (s *shards) evict(now int64) {
 	var least queued
 	for sh := range s.in(allShards) {
+		sh.recent.most = int(s.maxKeys/sparedOneIn) >> shardBits
 		one := sh.leastMissed(now)
 		if one.record != nil && (least.record == nil || one.rank.before(least.rank)) {
 			least = one

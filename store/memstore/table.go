@@ -2,6 +2,7 @@ package memstore
 
 import (
 	"container/heap"
+	"container/list"
 	"time"
 
 	"github.com/ratelimit/ratelimit/store"
@@ -14,6 +15,7 @@ const (
 	plain   class = iota
 	lasting       // a calendar count, or a count with a ban
 	working       // slots, whose short leases are renewed for as long as work runs
+	spared        // of any kind, while it is among those used last; see recency
 	classes
 )
 
@@ -91,6 +93,39 @@ func (q *queue) catchUp() bool {
 	return false
 }
 
+// recency holds the records that were used last, which are not evicted. Otherwise a store
+// that is full of longer counts would forget each new one at once, and so limit nobody by it.
+type recency struct {
+	most   int // 0 until the store has been full, which keeps the list out of most programs' charges
+	order  list.List
+	places map[*record]*list.Element
+}
+
+// use makes a record the newest. It returns the one that this pushes out, or nil.
+func (c *recency) use(r *record) (oldest *record) {
+	if place, ok := c.places[r]; ok {
+		c.order.MoveToBack(place)
+		return nil
+	}
+	if c.places == nil {
+		c.places = map[*record]*list.Element{}
+	}
+	c.places[r] = c.order.PushBack(r)
+	if c.order.Len() <= c.most {
+		return nil
+	}
+	oldest, _ = c.order.Front().Value.(*record)
+	c.forget(oldest)
+	return oldest
+}
+
+func (c *recency) forget(r *record) {
+	if place, ok := c.places[r]; ok {
+		c.order.Remove(place)
+		delete(c.places, r)
+	}
+}
+
 // name is what the counts that can inherit a ban from each other have in common.
 type name struct {
 	owner store.Owner
@@ -103,6 +138,7 @@ func nameOf(key *store.Key) name { return name{owner: key.Owner, name: key.Name}
 type table struct {
 	rings  map[name]*record
 	queues [classes]queue
+	recent recency
 }
 
 // open returns the key's record, without what has expired. Pass it to close afterwards.
@@ -136,13 +172,25 @@ func (t *table) close(r *record, now int64) {
 	switch {
 	case current.end <= now:
 		t.remove(r)
-	case r.index == unqueued || r.class != classOf(r):
+	case t.recent.most == 0:
+		t.enqueue(r, classOf(r), current)
+	default:
+		t.enqueue(r, spared, current)
+		if oldest := t.recent.use(r); oldest != nil {
+			t.enqueue(oldest, classOf(oldest), rankOf(oldest))
+		}
+	}
+}
+
+func (t *table) enqueue(r *record, c class, current rank) {
+	switch {
+	case r.index == unqueued || r.class != c:
 		t.dequeue(r)
-		r.class = classOf(r)
-		heap.Push(&t.queues[r.class], r)
-	case current.before(t.queues[r.class][r.index].rank):
-		t.queues[r.class][r.index].rank = current
-		heap.Fix(&t.queues[r.class], int(r.index))
+		r.class = c
+		heap.Push(&t.queues[c], r)
+	case current.before(t.queues[c][r.index].rank):
+		t.queues[c][r.index].rank = current
+		heap.Fix(&t.queues[c], int(r.index))
 	}
 }
 
@@ -154,6 +202,7 @@ func (t *table) dequeue(r *record) {
 
 func (t *table) remove(r *record) {
 	t.dequeue(r)
+	t.recent.forget(r)
 	if r.next == r {
 		delete(t.rings, nameOf(&r.key))
 		return
@@ -197,6 +246,9 @@ func (t *table) leastMissed(now int64) (least queued) {
 		}
 		front := (*q)[0]
 		if front.rank.end > now {
+			if class(c) == spared {
+				continue
+			}
 			front.rank.end += headStart[c]
 		}
 		if least.record == nil || front.rank.before(least.rank) {
