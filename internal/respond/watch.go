@@ -153,10 +153,21 @@ func (wa *Watcher) timedOut() bool {
 	}
 	for w := range writers(wa.w) {
 		if reflect.TypeOf(w).String() == "*http.timeoutWriter" {
-			return true
+			return isExpired(w)
 		}
 	}
 	return false
+}
+
+// isExpired reports whether the deadline that has passed is a TimeoutHandler's own, and not
+// a shorter one that middleware has set since. Only the request in its writer tells them apart.
+func isExpired(timeoutWriter http.ResponseWriter) bool {
+	field := reflect.ValueOf(timeoutWriter).Elem().FieldByName("req")
+	if !field.IsValid() || field.Type() != reflect.TypeFor[*http.Request]() {
+		return true // net/http has changed, and mostly there is only the one deadline
+	}
+	r := (*http.Request)(field.UnsafePointer())
+	return errors.Is(r.Context().Err(), context.DeadlineExceeded)
 }
 
 // discarded reports whether an [http.TimeoutHandler] further out has answered 503 in

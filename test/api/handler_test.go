@@ -180,6 +180,22 @@ func TestAResponseThatTimeoutHandlerDiscardsIsNotBilled(t *testing.T) {
 	}
 }
 
+func TestAShorterDeadlineInsideTimeoutHandlerDiscardsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: quotas{{Limit: 1, Window: time.Hour, Statuses: []string{"401"}}}})
+		slowLogin := l.Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			time.Sleep(2 * time.Second)
+			w.WriteHeader(http.StatusUnauthorized)
+		}))
+		h := http.TimeoutHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			ctx, cancel := context.WithTimeout(r.Context(), time.Second)
+			defer cancel()
+			slowLogin.ServeHTTP(w, r.WithContext(ctx))
+		}), time.Minute, "")
+		assert.Equal(t, []int{401, 429}, codes(h, "POST /login", "POST /login"))
+	})
+}
+
 func TestAGatewaySendsTheTighterHeadersOnce(t *testing.T) {
 	proxy := proxyTo(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Hints") != "" {
