@@ -15,6 +15,7 @@ const lateWait = time.Second
 type Late struct {
 	mu       sync.Mutex
 	expected bool
+	fallback int // the status if none comes in time
 	waiters  []func(status int)
 	timer    *time.Timer
 }
@@ -22,14 +23,18 @@ type Late struct {
 type lateKey struct{}
 
 // Expect says that the handler has returned without the answer that is yet to be written.
-func (l *Late) Expect() {
+func (l *Late) Expect() { l.ExpectOr(0) }
+
+// ExpectOr is Expect for a response that has this status unless another is written.
+func (l *Late) ExpectOr(fallback int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.expected = true
+	l.fallback = fallback
 }
 
 // Await reports whether the request's adapter expects a late status. If so, finish is
-// called once: with that status, or with 0 if none comes in time.
+// called once: with that status, or if none comes in time with the fallback, which may be 0.
 func Await(ctx context.Context, finish func(status int)) bool {
 	l, ok := ctx.Value(lateKey{}).(*Late)
 	if !ok {
@@ -42,7 +47,8 @@ func Await(ctx context.Context, finish func(status int)) bool {
 	}
 	l.waiters = append(l.waiters, finish)
 	if l.timer == nil {
-		l.timer = time.AfterFunc(lateWait, func() { l.Answer(0) })
+		fallback := l.fallback
+		l.timer = time.AfterFunc(lateWait, func() { l.Answer(fallback) })
 	}
 	return true
 }

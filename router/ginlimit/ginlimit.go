@@ -21,7 +21,8 @@ import (
 //
 // Quota.Statuses goes by the status that gin commits, or else the last one set. If a
 // handler leaves only c.Errors, it goes by the first that middleware further out sets.
-// If none does within a second, there is no status and the charge stays.
+// If none does within a second, there is no status and the charge stays. A status below
+// 400 that is left unsent beside c.Errors likewise counts only if none replaces it in that time.
 func Wrap(mw func(http.Handler) http.Handler) gin.HandlerFunc {
 	limited := adapt.Apply(mw)
 	return func(c *gin.Context) {
@@ -103,10 +104,14 @@ func (ch *chain) Next(w http.ResponseWriter, r *http.Request) {
 	}()
 	c.Next()
 
-	answered := ch.writer.reported || ch.writer.proposed || outer.Written()
+	committed := ch.writer.reported || outer.Written()
+	answered := committed || ch.writer.proposed
+	failed := len(c.Errors) > 0
 	switch {
-	case !answered && len(c.Errors) > 0:
+	case failed && !answered:
 		ch.passage.Late.Expect()
+	case failed && !committed && outer.Status() < http.StatusBadRequest: // as when c.JSON cannot encode its value
+		ch.passage.Late.ExpectOr(outer.Status())
 	case answered || outer.Status() != http.StatusOK: // Otherwise the limiter's rules for an unwritten status apply.
 		ch.writer.report()
 	}

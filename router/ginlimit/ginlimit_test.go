@@ -5,11 +5,14 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"math"
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -187,6 +190,28 @@ func TestTheAnswerToErrorsCountsInAnyOrder(t *testing.T) {
 			e.GET("/", func(c *gin.Context) { _ = c.Error(io.EOF) })
 			assert.Equal(t, status, get(t.Context(), e, "/").Code)
 			assert.Equal(t, status == 401, get(t.Context(), e, "/").Code == 429)
+		}
+	}
+}
+
+func TestASuccessThatFailsToRenderCountsAsWhatIsSent(t *testing.T) {
+	answer := func(c *gin.Context) {
+		c.Next()
+		if len(c.Errors) > 0 {
+			c.Status(500)
+		}
+	}
+	for sent, outer := range map[int]gin.HandlerFunc{500: answer, 200: func(*gin.Context) {}} {
+		for _, counted := range []int{200, 500} {
+			synctest.Test(t, func(t *testing.T) {
+				e := gin.New()
+				e.Use(outer, ginlimit.Wrap(newLimiter(t, ratelimit.Options{}, strconv.Itoa(counted)).Handler))
+				e.GET("/", func(c *gin.Context) { c.JSON(200, math.NaN()) })
+				assert.Equal(t, sent, get(t.Context(), e, "/").Code)
+				time.Sleep(time.Minute)
+				assert.Equal(t, sent == counted, get(t.Context(), e, "/").Code == 429, "%d sent, %d counted", sent, counted)
+				time.Sleep(time.Minute)
+			})
 		}
 	}
 }
