@@ -311,6 +311,10 @@ func (c *plainCount) movePause(q store.Quota) {
 func (c *plainCount) fire(q store.Quota, used int64) (bits uint32) {
 	for i, percent := range q.Alerts {
 		threshold := ceil(q.Limit*int64(percent), 100)
+		if restored := c.fired[0]; restored > 0 && threshold > 0 && used >= threshold {
+			delete(c.fired, 0)
+			c.fire(q, restored)
+		}
 		if used >= threshold && threshold > c.fired[percent] {
 			c.fired[percent] = threshold
 			bits |= 1 << i
@@ -534,6 +538,9 @@ func (m *model) restore(c *plainCount, ch store.Change) (lost bool) {
 	c.adjusted += max(ch.Units-c.restored, 0)
 	c.restored = max(c.restored, ch.Units)
 	c.fire(ch.Quota, ch.Units)
+	if len(ch.Alerts) == 0 {
+		c.fired[0] = max(c.fired[0], ch.Units)
+	}
 	return true
 }
 

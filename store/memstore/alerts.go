@@ -9,6 +9,10 @@ import (
 // alerts lists the percentages that have fired in a period.
 type alerts []alert
 
+// unjudged is the percentage that has the units restored under a quota without alerts. The
+// next quota that reaches one of its own takes those that these units pass as fired.
+const unjudged = 0
+
 type alert struct {
 	percent   int
 	threshold int64 // the units at which it last fired
@@ -21,16 +25,40 @@ func (as *alerts) fire(q *store.Quota, used int64) (fired uint32) {
 		if threshold == 0 || used < threshold {
 			break
 		}
-		i := slices.IndexFunc(*as, func(a alert) bool { return a.percent == percent })
-		switch {
-		case i < 0:
-			*as = append(*as, alert{percent: percent, threshold: threshold})
-		case threshold > (*as)[i].threshold:
-			(*as)[i].threshold = threshold
-		default:
-			continue
+		if i := as.find(unjudged); i >= 0 {
+			restored := (*as)[i].threshold
+			*as = slices.Delete(*as, i, i+1)
+			as.fire(q, restored)
 		}
-		fired |= 1 << bit
+		if as.raise(percent, threshold) {
+			fired |= 1 << bit
+		}
 	}
 	return fired
+}
+
+// skip takes the alerts that restored units have passed as fired.
+func (as *alerts) skip(q *store.Quota, units int64) {
+	if len(q.Alerts) == 0 {
+		as.raise(unjudged, units)
+		return
+	}
+	as.fire(q, units)
+}
+
+// raise notes a percentage's threshold, and reports whether that is higher than its last.
+func (as *alerts) raise(percent int, threshold int64) bool {
+	switch i := as.find(percent); {
+	case i < 0:
+		*as = append(*as, alert{percent: percent, threshold: threshold})
+	case threshold > (*as)[i].threshold:
+		(*as)[i].threshold = threshold
+	default:
+		return false
+	}
+	return true
+}
+
+func (as *alerts) find(percent int) int {
+	return slices.IndexFunc(*as, func(a alert) bool { return a.percent == percent })
 }

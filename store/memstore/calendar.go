@@ -195,7 +195,7 @@ func (c *calendar) restore(ch *store.Change, now int64) (lost bool) {
 		c.units = min(c.units+ch.Units-c.restored, maxUsed)
 		c.restored = ch.Units
 	}
-	c.alerts.fire(&ch.Quota, ch.Units)
+	c.alerts.skip(&ch.Quota, ch.Units)
 	return true
 }
 

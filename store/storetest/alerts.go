@@ -14,6 +14,7 @@ var alertContract = []namedTest{
 	{"Alerts/GoByFinalUse", onFakeClock(alertsGoByFinalUse)},
 	{"Alerts/OnlyANewPeriodArmsThem", onFakeClock(onlyANewPeriodArmsAlerts)},
 	{"Alerts/RestoredUseHasFired", restoredUseHasFired},
+	{"Alerts/RestoredUseHasFiredWhoeverRestoredIt", restoredUseHasFiredWhoeverRestoredIt},
 }
 
 func alerting(ch store.Charge, percentages ...int) store.Charge {
@@ -104,4 +105,15 @@ func restoredUseHasFired(s *session) {
 	s.admit(costing(ch, 2))
 	s.fired(0b10, s.restore(ch, 6, seen))
 	s.fired(0b100, s.admit(costing(ch, 2)))
+}
+
+func restoredUseHasFiredWhoeverRestoredIt(s *session) {
+	ch := alerting(s.calendar(store.Monthly, 10, time.Hour), 50, 80, 100)
+	seen := s.admit(costing(ch, 6))
+	ch = s.lose(ch)
+	s.restore(alerting(ch), 6, seen)
+	s.fired(0, s.admit(ch))
+
+	ch.Limit = 7
+	s.fired(0b110, s.admit(costing(ch, 0)))
 }

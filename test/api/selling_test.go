@@ -5,15 +5,18 @@ import (
 	"fmt"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/redistest"
 	"github.com/ratelimit/ratelimit/internal/testkit"
 	"github.com/ratelimit/ratelimit/store"
 	"github.com/ratelimit/ratelimit/store/memstore"
+	"github.com/ratelimit/ratelimit/store/redisstore"
 )
 
 func TestASoftQuotaCountsWhatIsServed(t *testing.T) {
@@ -126,6 +129,23 @@ func TestAlertsOfDryRunsAndOutages(t *testing.T) {
 		require.NoError(t, l.Shutdown(t.Context()))
 		time.Sleep(time.Second)
 		assert.Equal(t, []string{"50 true 7 <nil> February", "100 true <nil> <nil> February"}, got)
+	})
+}
+
+func TestAPeekThatRestoresACountRepeatsNoAlert(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, client := redistest.Mini(t)
+		var n notices
+		l := newLimiter(t, redisstore.New(client, nil), ratelimit.Policy{Default: quotas{alerting}}, n.options())
+		spend(t, l, 85)
+		require.Len(t, n.take(), 2)
+
+		server.FlushAll()
+		_, err := l.Peek(t.Context(), ann)
+		require.NoError(t, err)
+		spend(t, l, 15)
+		assert.Equal(t, []string{"ann 100% 100/100"}, n.take())
+		require.NoError(t, l.Shutdown(t.Context()))
 	})
 }
 

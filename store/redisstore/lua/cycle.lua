@@ -90,7 +90,7 @@ local function restore(step)
   end
   sum.state = RESTORED
   sum.changed = true
-  use('ledger').fire(step, units)
+  use('ledger').skip(step, units)
 end
 
 return {follow = follow, reset = reset, clear = clear, restore = restore}

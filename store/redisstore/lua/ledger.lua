@@ -6,12 +6,16 @@
 --           6 + 6    the epoch that was restored into, and the most that was restored
 --   alerts  2 + 6    a percentage, and the units at which it last fired
 --
+-- The percentage UNJUDGED has the units that were restored by a record without alerts. The next
+-- record that reaches one of its own takes those that these units pass as fired.
+--
 -- A value that cannot be read counts as none.
 local LEDGER = '>I2I6I6I6I6'
 local LEDGER_SIZE = 26
 local LEDGER_MAGIC = 21057
 local FIRED = '>I2I6'
 local FIRED_SIZE = 8
+local UNJUDGED = 0
 
 -- of returns the step's ledger, which it reads once.
 local function of(step)
@@ -54,10 +58,16 @@ local function fire(step, used)
   for i = 0, alerts - 1 do
     local percent = unpack('>I2', input, first + i * ALERT_SIZE)
     local share = math.ceil(step.capacity * percent / 100)
-    if share > used then
+    if share > used or share == 0 then
       break
     end
     local ledger = of(step)
+    local restored = ledger.fired[UNJUDGED]
+    if restored then
+      ledger.fired[UNJUDGED] = nil
+      ledger.changed = true
+      fire(step, restored)
+    end
     if share > (ledger.fired[percent] or 0) then
       ledger.fired[percent] = share
       ledger.changed = true
@@ -65,6 +75,18 @@ local function fire(step, used)
     end
   end
   return bits
+end
+
+-- skip takes the alerts that restored units have passed as fired.
+local function skip(step, units)
+  local _, alerts = unpack(LISTS, input, step.at + LISTS_AT)
+  local ledger = of(step)
+  if alerts > 0 then
+    fire(step, units)
+  elseif units > (ledger.fired[UNJUDGED] or 0) then
+    ledger.fired[UNJUDGED] = units
+    ledger.changed = true
+  end
 end
 
 local function save(step, ledger)
@@ -91,4 +113,4 @@ local function close(step, final)
   return bits
 end
 
-return {of = of, fire = fire, close = close}
+return {of = of, skip = skip, close = close}
