@@ -100,7 +100,7 @@ func (c *caller) meters(m *rules.Match) *meters {
 	}
 	var list []meter
 	for _, r := range m.Rules {
-		if r.Meter == "" {
+		if r.Meter == "" || r.DryRun && enforcesMeter(m.Rules, r.Meter) { // a trial must change nobody's bill
 			continue
 		}
 		i := slices.IndexFunc(list, func(m meter) bool { return m.name == r.Meter })
@@ -115,6 +115,11 @@ func (c *caller) meters(m *rules.Match) *meters {
 		return nil
 	}
 	return &meters{call: c.Call, route: m.Route, list: list}
+}
+
+// enforcesMeter reports whether a meter has a rule that is more than a dry run.
+func enforcesMeter(list []*rules.Rule, meter string) bool {
+	return slices.ContainsFunc(list, func(r *rules.Rule) bool { return r.Meter == meter && !r.DryRun })
 }
 
 // without returns the meters that others lacks, or nil if there are none. Both may be nil.

@@ -239,6 +239,20 @@ func TestASettlementHasTheUsageThatItLeaves(t *testing.T) {
 	})
 }
 
+func TestADryRunChangesNoSettlement(t *testing.T) {
+	var costs []int64
+	opts := metering
+	opts.OnSettled = func(_ context.Context, s ratelimit.Settlement) { costs = append(costs, s.Cost) }
+	billed := ratelimit.Quota{Limit: 100, Period: ratelimit.Monthly, Meter: "tokens", Cost: 5, Statuses: []string{"2xx"}}
+	trial := ratelimit.Quota{Limit: 100, Window: time.Minute, Meter: "tokens", Cost: 20, DryRun: true}
+	for _, list := range []quotas{{trial, billed}, {billed, trial}, {trial}} {
+		l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: list}, opts)
+		send(l.Handler(answering(200)), "GET /", "User", "ann")
+		send(l.Handler(answering(500)), "GET /", "User", "ann")
+	}
+	assert.Equal(t, []int64{5, 0, 5, 0, 20, 20}, costs)
+}
+
 func TestACountFollowsItsCallersAnchor(t *testing.T) {
 	eachStore(t, func(t *testing.T, s store.Store) {
 		var anchor time.Time
