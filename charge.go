@@ -321,6 +321,10 @@ type alerter struct {
 	call    Call
 	onAlert func(context.Context, Alert)
 	ctx     atomic.Pointer[context.Context]
+
+	mu      sync.Mutex
+	holding bool // see holdAlerts
+	held    []Alert
 }
 
 // arm lets the charges fire their alerts. A store fires each only once, so a limiter
@@ -343,11 +347,51 @@ func (c *caller) arm(list charges) {
 }
 
 func (a *alerter) raise(percent int, answer store.Answer) {
+	alert := Alert{Call: a.call, Usage: a.describe(&a.quota, &answer, true), Percent: percent}
+	if a.hold(alert) {
+		return
+	}
 	ctx := context.Background()
 	if lent := a.ctx.Load(); lent != nil {
 		ctx = *lent
 	}
-	a.onAlert(ctx, Alert{Call: a.call, Usage: a.describe(&a.quota, &answer, true), Percent: percent})
+	a.onAlert(ctx, alert)
+}
+
+// hold reports whether the alert is kept for releaseAlerts.
+func (a *alerter) hold(alert Alert) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.holding {
+		a.held = append(a.held, alert)
+	}
+	return a.holding
+}
+
+// holdAlerts keeps alerts from the application while a receipt is locked, since
+// Options.OnAlert may correct that receipt.
+func (list charges) holdAlerts() {
+	for i := range list {
+		if a := list[i].alerter; a != nil {
+			a.mu.Lock()
+			a.holding = true
+			a.mu.Unlock()
+		}
+	}
+}
+
+// releaseAlerts returns the alerts since holdAlerts, for the caller to raise.
+func (list charges) releaseAlerts() (alerts []Alert) {
+	for i := range list {
+		if a := list[i].alerter; a != nil {
+			a.mu.Lock()
+			alerts = append(alerts, a.held...)
+			a.held = nil
+			a.holding = false
+			a.mu.Unlock()
+		}
+	}
+	return alerts
 }
 
 // lendContext gives alerts the values of ctx until takeContextBack. They do not get

@@ -199,17 +199,21 @@ func (rc *receipt) release(ctx context.Context) error {
 	})
 }
 
-// correct sends a correction to the store, and then tells Options.OnSettled.
+// correct sends a correction to the store, and then tells Options.OnSettled. Alerts come
+// last, so that a refund from Options.OnAlert is reported after the cost that it takes back.
 func (rc *receipt) correct(ctx context.Context, k correction) error {
-	settlements, err := rc.send(ctx, k)
+	alerts, settlements, err := rc.send(ctx, k)
 	for _, s := range settlements {
 		rc.limiter.opts.OnSettled(ctx, s)
+	}
+	for _, a := range alerts {
+		rc.limiter.opts.OnAlert(context.WithoutCancel(ctx), a)
 	}
 	return err
 }
 
-// send is the part of correct that holds the lock. It returns the settlements that are due.
-func (rc *receipt) send(ctx context.Context, k correction) ([]Settlement, error) {
+// send is the part of correct that holds the lock. It returns the alerts and settlements that are due.
+func (rc *receipt) send(ctx context.Context, k correction) ([]Alert, []Settlement, error) {
 	rc.mu.Lock()
 	defer rc.mu.Unlock()
 	if k.spends {
@@ -222,11 +226,11 @@ func (rc *receipt) send(ctx context.Context, k correction) ([]Settlement, error)
 			concerned = append(concerned, &ch.Charge)
 		}
 	}
-	rc.charges.lendContext(ctx)
-	defer rc.charges.takeContextBack()
+	rc.charges.holdAlerts()
 	err := storeError(rc.limiter.guard.Correct(ctx, concerned))
+	alerts := rc.charges.releaseAlerts()
 	if rc.meters == nil || k.meter == nil {
-		return nil, err
+		return alerts, nil, err
 	}
 
 	var settlements []Settlement
@@ -242,7 +246,7 @@ func (rc *receipt) send(ctx context.Context, k correction) ([]Settlement, error)
 			Cost: cost, Err: cmp.Or(costErr, err), Quotas: rc.charges.usageOf(m.name),
 		})
 	}
-	return settlements, err
+	return alerts, settlements, err
 }
 
 // usageOf describes the counts of one meter.

@@ -132,6 +132,20 @@ func TestAlertsOfDryRunsAndOutages(t *testing.T) {
 	})
 }
 
+func TestOnAlertCanRefundTheRequestThatRaisedIt(t *testing.T) {
+	var l *ratelimit.Limiter
+	var d ratelimit.Decision
+	var costs []int64
+	opts := metering
+	opts.OnSettled = func(_ context.Context, s ratelimit.Settlement) { costs = append(costs, s.Cost) }
+	opts.OnAlert = func(ctx context.Context, _ ratelimit.Alert) { assert.NoError(t, l.Refund(ctx, d)) }
+	l = newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: quotas{alerting}}, opts)
+	d = allow(t, l, spending(1))
+	require.NoError(t, l.Settle(t.Context(), d, "tokens", 60))
+	assert.Empty(t, used(t, l, ann))
+	assert.Equal(t, []int64{60, 0}, costs)
+}
+
 func TestAPeekThatRestoresACountRepeatsNoAlert(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server, client := redistest.Mini(t)
