@@ -468,7 +468,8 @@ func (c *caller) extra(r *rules.Rule) (units int64) {
 
 // changesLimit reports whether a factor or an extra is for the count that a rule charges.
 func (c *caller) changesLimit(o *rules.CheckedOverride, r *rules.Rule) bool {
-	if !o.Names(r) {
+	// A Lifetime limit is all that was ever bought, so headroom for a day would give that away again.
+	if !o.Names(r) || r.Period == Lifetime && o.Quota == "" {
 		return false
 	}
 	id, _ := c.identity(r.By) // an error is reported when the identity is asked for again, to charge it

@@ -191,6 +191,21 @@ func TestCreditsOutliveResetsAndOnlySetUsedLowersThem(t *testing.T) {
 	})
 }
 
+func TestOnlyAFactorThatNamesCreditsScalesThem(t *testing.T) {
+	credits := ratelimit.Quota{Limit: 10, Period: ratelimit.Lifetime, Label: "credits"}
+	for name, test := range map[string]struct {
+		override ratelimit.Override
+		admitted int
+	}{
+		"headroom for one": {ratelimit.Override{Key: "ann", Factor: 2}, 10},
+		"less for all":     {ratelimit.Override{By: "all", Factor: 0.5}, 10},
+		"by name":          {ratelimit.Override{Key: "ann", Factor: 2, Quota: "credits"}, 20},
+	} {
+		l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: quotas{credits}, Overrides: []ratelimit.Override{test.override}})
+		assert.Equal(t, test.admitted, admitted(t, l, ann, 30), name)
+	}
+}
+
 func TestSetUsed(t *testing.T) {
 	everyStore(t, func(t *testing.T, s store.Store) {
 		month := ratelimit.Quota{Limit: 10, Period: ratelimit.Monthly, Name: "month"}
