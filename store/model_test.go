@@ -528,7 +528,9 @@ func (m *model) restore(c *plainCount, ch store.Change) (lost bool) {
 		oldEnd = ch.End.UnixMilli()
 	}
 	over := oldEnd <= now() || ch.Anchored && oldEnd != end && opened < start
-	if over || c.marked || c.open && ch.Epoch == uint64(c.epoch) {
+	days := map[store.Kind]int64{store.Daily: 2, store.Weekly: 8, store.Monthly: 32}[c.key.Kind]
+	later := c.open && c.anchored && days > 0 && oldEnd != c.end && opened+days*24*time.Hour.Milliseconds() < c.end
+	if over || later || c.marked || c.open && ch.Epoch == uint64(c.epoch) {
 		return false
 	}
 	if !c.open {

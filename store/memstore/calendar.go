@@ -182,7 +182,7 @@ func latestEnd(kind store.Kind, now int64) int64 {
 
 // restore makes a Restore, and reports whether the count had been lost.
 func (c *calendar) restore(ch *store.Change, now int64) (lost bool) {
-	if c.marked || c.has(ch.Epoch) || cycleIsOver(ch, now) {
+	if c.marked || c.has(ch.Epoch) || cycleIsOver(ch, now) || c.isLater(ch) {
 		return false
 	}
 	if !c.open {
@@ -197,6 +197,12 @@ func (c *calendar) restore(ch *store.Change, now int64) (lost bool) {
 	}
 	c.alerts.skip(&ch.Quota, ch.Units)
 	return true
+}
+
+// isLater reports whether the count is for an anchored period that began after a lost one
+// opened. That shows the lost period to be over even to a Restore without the anchor.
+func (c *calendar) isLater(ch *store.Change) bool {
+	return c.open && c.anchored && c.end != ch.End.UnixMilli() && latestEnd(c.kind, openedAt(ch.Epoch)) < c.end
 }
 
 // settleLost makes a Settle whose count was lost. A Restore brings back final

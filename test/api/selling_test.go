@@ -308,6 +308,25 @@ func TestACountFollowsItsCallersAnchor(t *testing.T) {
 	})
 }
 
+func TestUsageFromBeforeAMovedEndIsNotPutBack(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		p := ratelimit.Policy{Default: quotas{{Limit: 100, Period: ratelimit.Monthly, Name: "month"}}}
+		importer := newLimiter(t, s, p)
+		service := newLimiter(t, s, p, ratelimit.Options{
+			AnchorFor: func(context.Context, ratelimit.Call, ratelimit.Quota) (time.Time, bool) {
+				return date(t, "1999-06-15T00:00:00Z"), true
+			},
+		})
+		require.NoError(t, importer.SetUsed(t.Context(), ann, "month", 90))
+		allow(t, service, ann)
+
+		time.Sleep(time.Until(date(t, "2000-01-16T00:00:00Z")))
+		allow(t, service, ann)
+		assert.Equal(t, map[string]int64{"month": 1}, used(t, importer, ann))
+		require.NoError(t, importer.Shutdown(t.Context()))
+	})
+}
+
 func TestASoftQuotaAndItsCapNeedNoName(t *testing.T) {
 	soft := ratelimit.Quota{Label: "included", Limit: 2, Period: ratelimit.Monthly, Soft: true}
 	hard := ratelimit.Quota{Label: "cap", Limit: 5, Period: ratelimit.Monthly}

@@ -58,6 +58,13 @@ local function is_over(step, opened, ends)
   return opened < start and its_end ~= ends
 end
 
+-- is_later reports whether the count is for an anchored period that began after a lost one opened.
+-- That shows the lost period to be over even to a record without the anchor.
+local function is_later(step, opened)
+  local sum = step.count
+  return sum.epoch > 0 and sum.anchored and step.span > 0 and opened < sum.ends - step.span
+end
+
 local function restore(step)
   local sum, units = step.count, step.units
   local epoch, ends = unpack(RECEIPT, input, step.at + RECEIPT_AT)
@@ -67,6 +74,8 @@ local function restore(step)
   if ends <= now or epoch == sum.epoch or sum.state > RESTORED then
     return
   elseif opened and has(step, ANCHORED) and is_over(step, opened, ends) or step.failure then
+    return
+  elseif opened and ends ~= sum.ends and is_later(step, opened) then
     return
   end
 
