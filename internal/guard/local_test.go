@@ -87,6 +87,34 @@ func TestACallerWhoReachesOneInstanceGetsAllThatIsLeft(t *testing.T) {
 	}
 }
 
+func TestChargesThatWereGivenBackDoNotMakeACallerStick(t *testing.T) {
+	for _, q := range []quota{slots('a', 20), hourly('a', 20).metered(1), monthly('a', 20).metered(1)} {
+		run(t, func(in instance) {
+			fleet := in.fleet(4)
+			for i := range 40 {
+				member := fleet[i%len(fleet)]
+				c := member.admit(q)
+				c.Refund()
+				require.NoError(in, member.correct(c))
+			}
+			in.servers.fail('a', refusing)
+			assert.Equal(in, 20, spread(fleet, q, 100))
+		})
+	}
+}
+
+func TestOneRefundDoesNotEndAStreak(t *testing.T) {
+	run(t, func(in instance) {
+		in, q := in.fleet(4)[0], monthly('a', 100)
+		in.admitted(q, 40)
+		c := in.admit(q)
+		c.Refund()
+		require.NoError(in, in.correct(c))
+		in.servers.fail('a', refusing)
+		assert.Equal(in, 60, in.admitted(q, 100))
+	})
+}
+
 func TestOwnChargesThatHaveExpiredDoNotHideThoseOfOthers(t *testing.T) {
 	run(t, func(in instance) {
 		fleet, q := in.fleet(2), hourly('a', 100)

@@ -69,6 +69,8 @@ type reply struct {
 	asked, heard time.Duration
 	// delta is the units that the question has put on the count or taken off it.
 	delta int64
+	// undone says that the question has given back all of a charge.
+	undone bool
 }
 
 // record notes a reply. It reports false if an answer that is probably newer stays in place.
@@ -94,10 +96,10 @@ func (s *seen) record(t *terms, r *reply, isNew bool, asks uint64) (accepted boo
 			s.fitsAt = 0
 			s.trustUntil = 0
 		}
-		s.extend(s.total, r.delta, together)
+		s.extend(s.total, r, together)
 		return false
 	}
-	s.extend(r.Total, r.delta, together)
+	s.extend(r.Total, r, together)
 
 	s.used = r.Used
 	s.inProgress = r.InProgress
@@ -166,13 +168,17 @@ func (s *seen) recordBan(t *terms, r *reply, together bool) {
 func (k *streak) growth(total int64) int64 { return (total - k.total) << 16 >> 16 }
 
 // extend notes the count's total, and what this instance has just added to it.
-func (k *streak) extend(total, delta int64, together bool) {
+func (k *streak) extend(total int64, r *reply, together bool) {
 	grown := k.growth(total)
 	k.total = total & totalMask
-	k.own += delta
-	k.others += grown - delta
-	if delta > 0 && k.charges < stickyAfter {
+	k.own += r.delta
+	k.others += grown - r.delta
+	if r.delta > 0 && k.charges < math.MaxUint8 {
 		k.charges++
+	}
+	// A charge that was given back leaves no trace in the total, so every instance may have made such.
+	if r.undone && k.charges > 0 {
+		k.charges--
 	}
 	// A reply that is still on its way looks like somebody else's charge, so it takes two
 	// answers in turn to be sure. The streak then starts again, as those charges will expire.

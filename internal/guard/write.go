@@ -231,6 +231,7 @@ func (g *Guard) made(w *write, r *reply) {
 		e.set(closed, e.is(closed) || w.countsDenied && !r.Gone)
 	default:
 		r.delta = e.applied(&w.Change, &r.Answer)
+		r.undone = r.delta < 0 && e.have == 0
 	}
 	g.saw(t, r)
 	s.changed = s.asks
