@@ -176,6 +176,9 @@ func (v *view) judge(c *Charge, now time.Duration) verdict {
 		return verdict{}
 	}
 	least := u.final()
+	// An estimate whose progress has lapsed may well have been settled for less on another instance.
+	lapsed := v.last.inProgress - v.last.inProgressAt(now)
+	least.stored = max(0, least.stored-lapsed)
 	if !v.last.sure(v.terms, now) && !v.last.stillRefuses(&c.Charge, now) {
 		least.stored = 0
 	}

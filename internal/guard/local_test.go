@@ -218,6 +218,25 @@ func (in instance) guess(q quota, n int) {
 	}
 }
 
+func TestAnEstimateSeenLongAgoRefusesOnlyBrieflyAndBansNobody(t *testing.T) {
+	for _, q := range []quota{hourly('a', 100), monthly('a', 100)} {
+		run(t, func(in instance) {
+			q.Ban = &store.Ban{Steps: []time.Duration{time.Hour}}
+			other := in.another(0)
+			elsewhere := other.admit(q.metered(90))
+			in.admit(q.metered(5))
+			elsewhere.Settle(1)
+			require.NoError(in, other.correct(elsewhere))
+			time.Sleep(time.Minute)
+
+			in.servers.fail('a', refusing)
+			assert.Equal(in, 5*time.Second, in.refusal(q.metered(10)).Answer.Wait)
+			in.recover('a')
+			assert.Zero(in, in.stored(q).Ban)
+		})
+	}
+}
+
 func TestLockOutsGrowThroughAnOutageAndReachTheStore(t *testing.T) {
 	run(t, func(in instance) {
 		q := logins(time.Minute, 2*time.Minute, 5*time.Minute, 9*time.Minute)
