@@ -406,6 +406,7 @@ func (d *decision) unanswered(ctx context.Context, mode store.Mode, charges []*C
 		t := c.terms()
 		e := g.blankEntry(c, &t)
 		e.set(out, true)
+		e.set(inProgress, false) // unless the outage policy admits it
 		e.ask = uint32(c.ask)
 		c.needCorrections().entry = e
 		b := g.memory.needBacklog(&t, d.now)

@@ -278,6 +278,7 @@ func (g *Guard) admit(c *Charge, t *terms, units int64, now time.Duration) {
 		k.entry = g.blankEntry(c, t)
 	}
 	k.entry.want = units
+	k.entry.set(inProgress, c.InProgress)
 	if last := g.memory.shard(c.id).lastSeen(c.id, now); last != nil && units > 0 {
 		last.banPaused = false
 	}

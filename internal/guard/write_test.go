@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/internal/guard"
+	"github.com/ratelimit/ratelimit/policy"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -417,6 +418,23 @@ func TestAnEstimateWhoseCallWasLostIsNotRestored(t *testing.T) {
 		in.recover('a')
 		in.spend100(q)
 		assert.EqualValues(in, 200, in.stored(q).Used)
+	})
+}
+
+func TestALateChargeThatIsGivenBackLeavesNothingInProgress(t *testing.T) {
+	run(t, func(in instance) {
+		q := monthly('a', 100)
+		in.admit(q.costing(50))
+		in.servers.fail('a', slow)
+		c := q.metered(40).charge()
+		c.Outage = policy.OutageDeny
+		_, err := in.Decide(in.Context(), guard.Look{}, []*guard.Charge{c})
+		require.Error(in, err)
+		in.recover('a')
+		assert.Zero(in, in.stored(q.metered(1)).InProgress)
+
+		in.servers.loseData()
+		assert.EqualValues(in, 51, in.admit(q).Answer.Used)
 	})
 }
 
