@@ -10,6 +10,10 @@ import (
 // maxOrders bounds the orders of one count. The oldest go first.
 const maxOrders = store.MaxSteps + 2
 
+// manyEntries is where one count's backlog starts to slow its decisions, each of which
+// reads all of it, and after an outage waits until all of it is written.
+const manyEntries = 2 * store.ExactLimit
+
 // terms is all that writing to a count takes, besides the units.
 type terms struct {
 	store.Quota

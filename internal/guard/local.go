@@ -290,9 +290,11 @@ func (g *Guard) admit(c *Charge, t *terms, units int64, now time.Duration) {
 
 // join puts an entry with another if it can. As memory grows short, sliding charges first
 // count somewhat longer than they should. Then charges count as final at once, unless that could start a ban.
+// So they do on a count that has many entries.
 func (g *Guard) join(b *backlog, e *entry) *entry {
 	bytes := g.memory.bytes.Load()
-	if bytes > backlogBytes/2 && e.unsent() && b.Ban == nil {
+	large := bytes > backlogBytes/2 || len(b.entries) > manyEntries
+	if large && e.unsent() && b.Ban == nil {
 		e.set(inProgress, false)
 	}
 	return b.join(e, bytes > backlogBytes/16)

@@ -514,6 +514,22 @@ func TestABusyMeteredCountIsWrittenBackInOneCall(t *testing.T) {
 	})
 }
 
+func TestABusyCountThatNobodySettlesIsWrittenBackInFewCalls(t *testing.T) {
+	run(t, func(in instance) {
+		q := monthly('a', 1e9).metered(10)
+		in.servers.fail('a', refusing)
+		in.admitted(q, 4000)
+		last := in.admit(q)
+		in.servers.adjusts.Store(0)
+		in.recover('a')
+		assert.Less(in, in.servers.adjusts.Load(), int64(25))
+
+		last.Settle(3)
+		require.NoError(in, in.correct(last))
+		assert.EqualValues(in, 40_003, in.stored(q).Used)
+	})
+}
+
 func TestALargeBacklogKeepsAlertsAndChargesInProgress(t *testing.T) {
 	run(t, func(in instance) {
 		in.failAll(refusing)
