@@ -381,6 +381,11 @@ func (g *Guard) saw(t *terms, r *reply) *seen {
 	if !last.record(t, r, isNew, s.asks) {
 		return nil
 	}
+	// Under a limit of 0 the store does not say how long the period has left, so our clock has to.
+	if last.ends == forever && t.Key.Kind.Calendar() && t.Key.Kind != store.Lifetime {
+		last.ends = time.UnixMilli(r.End).Sub(g.start)
+		last.keep(t)
+	}
 	if r.ask <= s.changed {
 		last.trustUntil = 0 // the answer may be from before a refund
 	}

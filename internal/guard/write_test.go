@@ -208,6 +208,21 @@ func TestAChargeThatIsWrittenBackKeepsItsTime(t *testing.T) {
 	})
 }
 
+func TestAPeriodEndsInAnOutageEvenIfItsLimitIsZero(t *testing.T) {
+	run(t, func(in instance) {
+		q := monthly('a', 0)
+		q.Soft = true
+		end := time.UnixMilli(in.admit(q).Answer.End)
+		time.Sleep(time.Until(end) - time.Second)
+		in.servers.fail('a', refusing)
+		in.admitted(q, 10)
+		time.Sleep(2 * time.Second)
+		assert.EqualValues(in, 1, in.admit(q).Answer.Used)
+		in.recover('a')
+		assert.EqualValues(in, 1, in.stored(q).Used)
+	})
+}
+
 func TestALostReplyIsReportedAndNeverRepeated(t *testing.T) {
 	run(t, func(in instance) {
 		q := monthly('a', 100).metered(10)
