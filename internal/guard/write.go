@@ -111,16 +111,22 @@ func (g *Guard) sendStep(ctx context.Context, writes []*write) error {
 
 // follow finds out what has become of a call, without holding its caller up.
 func (g *Guard) follow(f *flight) {
-	var slots, others []*write
+	var releases, slots, others []*write
 	all := make([]*write, len(f.writes))
 	for i := range f.writes {
 		all[i] = &f.writes[i]
-		if all[i].Key.Kind == store.InFlight {
+		switch {
+		case all[i].Op == store.Release:
+			releases = append(releases, all[i])
+		case all[i].Key.Kind == store.InFlight:
 			slots = append(slots, all[i])
-		} else {
+		default:
 			others = append(others, all[i])
 		}
 	}
+	// A second release does no harm, so it need not wait. It then goes before the count's
+	// next decision, which would otherwise be refused for a slot that nobody uses.
+	g.land(releases, f.asked, nil, f.err)
 	// A slot can be released or taken again whatever became of this call, but only once that
 	// can no longer be applied. The store's deadline may be a round trip later than ours.
 	if len(slots) > 0 {

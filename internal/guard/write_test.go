@@ -257,6 +257,20 @@ func TestACallThatNeverArrivedGivesNoNewAllowance(t *testing.T) {
 	}
 }
 
+func TestAReleaseThatMetAStallGoesBeforeTheNextDecision(t *testing.T) {
+	run(t, func(in instance) {
+		q := slots('a', 1)
+		c := in.admit(q)
+		in.servers.fail('a', frozen)
+		c.Refund()
+		require.Error(in, in.correct(c))
+		in.servers.fail('a', well)
+		assert.Equal(in, guard.Stored, in.admit(q).Source)
+		time.Sleep(time.Second)
+		assert.EqualValues(in, 1, in.stored(q).Used)
+	})
+}
+
 func TestRunningWorkTakesItsSlotAgain(t *testing.T) {
 	run(t, func(in instance) {
 		q := slots('a', 1)
