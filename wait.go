@@ -22,7 +22,8 @@ const maxAsking = 128
 // and only the first asks the store. Nobody waits behind a waiter who is held up by
 // another count, except for up to 2 s, so that one who needs two busy counts is
 // served too. Room that comes free early is noticed at once if this Limiter freed it, and
-// otherwise within a second. Instances that wait for the same slots take turns.
+// otherwise within a second. Instances that wait for the same slots, or for charges in
+// progress, take turns.
 //
 // Wait fails at once, with the last refusal, if waiting cannot help or ctx would
 // end first; the latter error wraps [context.DeadlineExceeded]. Some waits have no known
@@ -97,10 +98,10 @@ func (l *Limiter) attempt(ctx context.Context, c *caller, o *outcome) {
 	l.observe(ctx, c, o)
 }
 
-// inTurn takes a waiter's charges, once other instances have had their chance at its slots.
+// inTurn takes a waiter's charges, once other instances have had their chance at the room that it has freed.
 func (l *Limiter) inTurn(ctx context.Context, o *outcome, take func(context.Context, *outcome)) {
 	for i := range o.charges {
-		if ch := &o.charges[i]; ch.rule.InFlight {
+		if ch := &o.charges[i]; ch.comesBack() {
 			l.turns.Yield(ctx, ch.Key)
 		}
 	}
@@ -110,17 +111,19 @@ func (l *Limiter) inTurn(ctx context.Context, o *outcome, take func(context.Cont
 	}
 	for i := range o.charges {
 		ch := &o.charges[i]
-		if ch.rule.InFlight && !ch.reportOnly && ch.room() == 0 && l.Health().Instances > 1 {
+		if ch.comesBack() && !ch.reportOnly && !ch.Soft && ch.room() == 0 && l.Health().Instances > 1 {
 			l.turns.Filled(ch.Key)
 		}
 	}
 }
 
+// comesBack reports whether the work's end can free the charge's units, which its own
+// instance hears of before any other.
+func (ch *charge) comesBack() bool { return ch.rule.InFlight || ch.rule.Charge.Metered }
+
 // freed is called when this instance has given back units of a count.
 func (l *Limiter) freed(key store.Key) {
-	if key.Kind == store.InFlight {
-		l.turns.Freed(key)
-	}
+	l.turns.Freed(key)
 	l.waiters.Wake(key)
 }
 

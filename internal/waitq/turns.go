@@ -34,8 +34,8 @@ func (qs *Queues) PollInterval(imminent bool) time.Duration {
 	return min(max(quickPoll, time.Duration(len(qs.queues))*pollCost), slowPoll)
 }
 
-// Turns keeps an instance from starving the others of slots. It hears at once of a slot
-// that it frees, while they only poll, so it would otherwise win every one.
+// Turns keeps an instance from starving the others of slots, or of units that a settlement gives
+// back. It hears at once of room that it frees, while they only poll, so it would otherwise win it all.
 //
 // The zero value is ready, and is safe for concurrent use. It remembers at most 10,000 counts.
 type Turns struct {

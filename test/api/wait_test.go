@@ -15,6 +15,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/testkit"
 	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/store/memstore"
 )
 
 // queue starts waiters one after another, and notes when each is served.
@@ -294,4 +295,33 @@ func TestInstancesTakeTurnsOnSlots(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestInstancesTakeTurnsOnChargesInProgress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := memstore.New(nil)
+		p := ratelimit.Policy{Default: quotas{{Limit: 2, Window: time.Hour, Statuses: []string{"5xx"}}}}
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+		defer cancel()
+		var jobs [2]atomic.Int64
+		var workers sync.WaitGroup
+		for i := range jobs {
+			l := newLimiter(t, s, p)
+			for range 4 {
+				workers.Go(func() {
+					for d, err := l.Wait(ctx, ann); err == nil; d, err = l.Wait(ctx, ann) {
+						jobs[i].Add(1)
+						_ = l.Run(t.Context(), d, func(context.Context) error {
+							time.Sleep(53 * time.Millisecond)
+							return nil
+						})
+					}
+				})
+			}
+			time.Sleep(3300 * time.Microsecond)
+		}
+		workers.Wait()
+		fifth := (jobs[0].Load() + jobs[1].Load()) / 5
+		assert.Greater(t, min(jobs[0].Load(), jobs[1].Load()), fifth)
+	})
 }
