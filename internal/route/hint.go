@@ -53,10 +53,13 @@ func suggest(pattern string) string {
 	return join(intendedMethod(strings.ToUpper(method)), host, suggestPath(path))
 }
 
+// lookAlikeMethods are one letter from a standard method, but are words that applications use as methods.
+var lookAlikeMethods = []string{"WATCH", "BATCH", "MATCH", "SET", "READ"}
+
 // intendedMethod returns the standard method of which method is a misspelling. It
 // leaves any other as it is, since an application may have methods of its own.
 func intendedMethod(method string) string {
-	if method == "" || registered(method) {
+	if method == "" || registered(method) || slices.Contains(lookAlikeMethods, method) {
 		return method
 	}
 	for _, standard := range standardMethods {
