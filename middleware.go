@@ -231,6 +231,9 @@ func (l *Limiter) Check(w http.ResponseWriter, r *http.Request, c Call) (Decisio
 	l.decide(r.Context(), &who, &o)
 	report := l.report(&o)
 	goOn := l.answer(w, r, &o, &report)
+	if o.receipt != nil && o.receipt.unfinished() {
+		o.receipt.timeout = respond.TimeoutOf(r.Context(), w)
+	}
 	return o.Decision, goOn
 }
 

@@ -71,6 +71,8 @@ func (d *Decision) lostReceipt() error {
 type receipt struct {
 	limiter *Limiter
 	meters  *meters // nil unless Options.OnSettled is to be told of any
+	// timeout is the context of an http.TimeoutHandler in front of Check, or nil.
+	timeout context.Context
 
 	mu      sync.Mutex
 	charges charges

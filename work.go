@@ -22,7 +22,8 @@ import (
 // Without SetStatus, nil is status 200 and an error is 500, unless the error has a
 // method RateLimitStatus() int to say otherwise. But if work panics, or fails
 // after ctx has ended, the charge stays. Since nil is the work's own word that it
-// succeeded, it counts for Quota.ClearOn.
+// succeeded, it counts for Quota.ClearOn. After [Limiter.Check], work that outlasts an
+// [http.TimeoutHandler] in front has status 503, as its client has.
 //
 // Run does not call work if d is a refusal, for which it returns [ErrRefused]. Nor
 // does it if d was already run, released or refunded. If a slot's lease has ended, Run
@@ -47,6 +48,8 @@ func (l *Limiter) Run(ctx context.Context, d Decision, work func(context.Context
 
 	err := work(wk.context(ctx))
 	switch {
+	case respond.Expired(ctx) && respond.Expired(d.receipt.timeout):
+		status.Code = http.StatusServiceUnavailable
 	case err == nil:
 		status.Code = http.StatusOK
 	case !ended(ctx):

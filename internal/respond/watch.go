@@ -146,28 +146,30 @@ func pastDeadline(ctx context.Context) bool {
 func (wa *Watcher) Unanswered() bool { return !wa.begun.Load() && !wa.hungUp() && !wa.timedOut() }
 
 // timedOut reports whether the writer is that of an [http.TimeoutHandler] whose time is
-// up. That writer fails only from a moment later, so its type is the surer sign.
+// up. That writer fails only from a moment later, so its context is the surer sign.
 func (wa *Watcher) timedOut() bool {
-	if !errors.Is(wa.ctx.Err(), context.DeadlineExceeded) {
-		return false
-	}
-	for w := range writers(wa.w) {
-		if reflect.TypeOf(w).String() == "*http.timeoutWriter" {
-			return isExpired(w)
-		}
-	}
-	return false
+	return Expired(wa.ctx) && Expired(TimeoutOf(wa.ctx, wa.w))
 }
 
-// isExpired reports whether the deadline that has passed is a TimeoutHandler's own, and not
-// a shorter one that middleware has set since. Only the request in its writer tells them apart.
-func isExpired(timeoutWriter http.ResponseWriter) bool {
-	field := reflect.ValueOf(timeoutWriter).Elem().FieldByName("req")
-	if !field.IsValid() || field.Type() != reflect.TypeFor[*http.Request]() {
-		return true // net/http has changed, and mostly there is only the one deadline
+// Expired reports whether ctx, which may be nil, has ended by its deadline.
+func Expired(ctx context.Context) bool {
+	return ctx != nil && errors.Is(ctx.Err(), context.DeadlineExceeded)
+}
+
+// TimeoutOf returns the context of the [http.TimeoutHandler] that a request's writer belongs to,
+// or nil. The request's own may have a shorter deadline, which discards nothing.
+func TimeoutOf(ctx context.Context, outer http.ResponseWriter) context.Context {
+	for w := range writers(outer) {
+		if reflect.TypeOf(w).String() != "*http.timeoutWriter" {
+			continue
+		}
+		field := reflect.ValueOf(w).Elem().FieldByName("req")
+		if !field.IsValid() || field.Type() != reflect.TypeFor[*http.Request]() {
+			return ctx // net/http has changed, and mostly there is only the one deadline
+		}
+		return (*http.Request)(field.UnsafePointer()).Context()
 	}
-	r := (*http.Request)(field.UnsafePointer())
-	return errors.Is(r.Context().Err(), context.DeadlineExceeded)
+	return nil
 }
 
 // discarded reports whether an [http.TimeoutHandler] further out has answered 503 in

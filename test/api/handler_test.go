@@ -180,6 +180,24 @@ func TestAResponseThatTimeoutHandlerDiscardsIsNotBilled(t *testing.T) {
 	}
 }
 
+func TestWorkAfterCheckThatTimeoutHandlerDiscardsIsNotBilled(t *testing.T) {
+	for took, billed := range map[time.Duration]int64{time.Millisecond: 1, 2 * time.Second: 0} {
+		synctest.Test(t, func(t *testing.T) {
+			l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: quotas{{Limit: 10, Period: ratelimit.Monthly, Statuses: []string{"2xx"}}}})
+			call := ratelimit.Call{Route: "report", User: "ann"}
+			send(http.TimeoutHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				d, _ := l.Check(w, r, call)
+				assert.NoError(t, l.Run(r.Context(), d, func(context.Context) error {
+					time.Sleep(took)
+					return nil
+				}))
+			}), time.Second, ""), "GET /")
+			time.Sleep(time.Minute)
+			assert.Equal(t, 10-billed, int64(admitted(t, l, call, 10)), "after %v", took)
+		})
+	}
+}
+
 func TestAShorterDeadlineInsideTimeoutHandlerDiscardsNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: quotas{{Limit: 1, Window: time.Hour, Statuses: []string{"401"}}}})
