@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -238,14 +239,15 @@ func (b *backlog) join(e *entry, coarse bool) *entry {
 		return e
 	}
 	for _, other := range slices.Backward(b.entries) {
-		if other == e || !other.unsent() || other.is(inProgress) || other.want+e.want > store.MaxUnits || !b.endTogether(e, other, coarse) {
+		full := other.want+e.want > store.MaxUnits || other.charges == math.MaxUint16
+		if other == e || !other.unsent() || other.is(inProgress) || full || !b.endTogether(e, other, coarse) {
 			continue
 		}
 		other.at = max(other.at, e.at)
 		other.end = max(other.end, e.end)
 		other.want += e.want
 		other.confirmed += e.confirmed
-		other.charges = max(other.charges+1, other.charges) // stays at its highest value
+		other.charges++
 		e.set(closed, true)
 		return other
 	}

@@ -118,14 +118,15 @@ func (v *view) at(t time.Duration) (u use) {
 }
 
 // fitsShare reports whether the charge fits this instance's part of what the store had
-// left. That part has room for one request, if that fits at all.
+// left. That part has room for one request, if that fits at all. A dry run needs no
+// part, since its request is served anyway.
 func (v *view) fitsShare(c *store.Charge, u use) bool {
 	if c.Soft || !fits(c, u.total()) {
 		return c.Soft
 	}
 	left := c.Capacity() - u.stored
 	share := (left + v.parts - 1) / v.parts
-	return u.local == 0 || u.local+c.Cost <= share
+	return c.DryRun || u.local == 0 || u.local+c.Cost <= share
 }
 
 // until returns how long it is until the use is such, to the millisecond, or [store.Never].
@@ -147,7 +148,7 @@ func (v *view) until(now time.Duration, such func(use) bool) time.Duration {
 func (v *view) answer(c *store.Charge, now time.Duration) store.Answer {
 	u := v.at(now)
 	a := store.Answer{Used: u.total(), InProgress: u.storedInProgress + u.localInProgress}
-	if spare := c.Capacity() - a.Used; spare > 0 && !c.Soft {
+	if spare := c.Capacity() - a.Used; spare > 0 && !c.Soft && !c.DryRun {
 		a.Used += min(spare, min(u.local, spare)*(v.parts-1))
 	}
 	if c.Ban != nil {
@@ -180,6 +181,9 @@ func (v *view) judge(c *Charge, now time.Duration) verdict {
 	lapsed := v.last.inProgress - v.last.inProgressAt(now)
 	least.stored = max(0, least.stored-lapsed)
 	if !v.last.sure(v.terms, now) && !v.last.stillRefuses(&c.Charge, now) {
+		least.stored = 0
+	}
+	if c.Anchored && c.Anchor.UnixMilli() != v.last.anchor { // which may have started a new cycle
 		least.stored = 0
 	}
 	return verdict{

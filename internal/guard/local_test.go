@@ -237,6 +237,46 @@ func TestAnEstimateSeenLongAgoRefusesOnlyBrieflyAndBansNobody(t *testing.T) {
 	}
 }
 
+func TestADryRunCountsAllThatIsServedInAnOutage(t *testing.T) {
+	run(t, func(in instance) {
+		in = in.another(4)
+		q := monthly('a', 100)
+		q.DryRun = true
+		in.servers.fail('a', refusing)
+		in.admitted(q, 59)
+		last := in.admit(q).Answer
+		assert.False(in, last.Exceeded)
+		assert.EqualValues(in, 60, last.Used)
+		in.recover('a')
+		assert.EqualValues(in, 60, in.stored(q).Used)
+	})
+}
+
+func TestANewAnchorInAnOutageIsNotToldToWaitOutTheOldCycle(t *testing.T) {
+	run(t, func(in instance) {
+		q := monthly('a', 3)
+		q.Anchor = time.Now().Add(-time.Hour)
+		q.Anchored = true
+		in.admitted(q, 3)
+		time.Sleep(time.Minute)
+
+		in.servers.fail('a', refusing)
+		assert.Greater(in, in.refusal(q).Answer.Wait, 24*time.Hour)
+		q.Anchor = time.Now()
+		assert.Equal(in, 5*time.Second, in.refusal(q).Answer.Wait)
+		in.recover('a')
+		assert.Equal(in, 3, in.admitted(q, 5))
+	})
+}
+
+func TestHealthCountsEveryChargeOfABusyCount(t *testing.T) {
+	run(t, func(in instance) {
+		in.servers.fail('a', refusing)
+		in.admitted(monthly('a', 1e6), 70_000)
+		assert.Equal(in, 70_000, in.unwritten())
+	})
+}
+
 func TestLockOutsGrowThroughAnOutageAndReachTheStore(t *testing.T) {
 	run(t, func(in instance) {
 		q := logins(time.Minute, 2*time.Minute, 5*time.Minute, 9*time.Minute)
