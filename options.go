@@ -132,7 +132,7 @@ const (
 	//
 	// A quota goes by its Label, its Name, or ROUTE:BY:SPAN, as in "POST /reports:user:7200s".
 	// Bytes outside printable ASCII are percent-encoded, and a name that repeats gets #2, #3
-	// and so on. q and r are divided by the request's cost. w is whole seconds, so 10 in 1.5 s
+	// and so on. q and r are divided by a fixed Cost. w is whole seconds, so 10 in 1.5 s
 	// is q=20;w=3, and a bucket shows its refill over a span that fills it. t is never later
 	// than Retry-After, and is left out if waiting cannot help.
 	HeadersDraft10

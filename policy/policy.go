@@ -295,6 +295,7 @@ type Override struct {
 	Plan string
 	// Factor scales the limits of this identity's own counts, or with "all" every
 	// limit, rounding up. It is above 0 and has six decimals. Several multiply.
+	// It scales a Lifetime quota only if Quota names that.
 	Factor float64
 
 	// Until is when the override ends. Only in a Policy may it be zero, which means never.

@@ -16,7 +16,7 @@ type Options struct {
 	// MaxKeys bounds the number of counts; 0 or less means 100,000. Past it the count that
 	// ends soonest is forgotten, or of several the least used, and its caller starts
 	// from zero. For this a ban or a calendar count is taken to end an hour later
-	// than it does, and held slots a year later.
+	// than it does, and held slots a year later. The thirty-second part that was used last stays.
 	MaxKeys int
 	// Clock tells the Store the time, for example that of a log being replayed; nil
 	// means the monotonic clock. If it steps back, what has expired stays expired.
