@@ -339,11 +339,8 @@ func (h *heldRequest) hold(ctx context.Context) {
 		h.refuse(ctx)
 		return
 	}
-	var longest time.Duration
-	for i := range o.charges {
-		longest = max(longest, o.charges[i].patience(true))
-	}
-	h.waiter = l.waiters.ArriveBounded(h.deadline(ctx, longest))
+	_, latest := h.deadlines(ctx)
+	h.waiter = l.waiters.ArriveBounded(latest)
 	defer h.waiter.Leave()
 
 	for !o.decided() && !o.Allowed {
@@ -406,6 +403,19 @@ func (h *heldRequest) deadline(ctx context.Context, patience time.Duration) time
 	return deadline
 }
 
+// deadlines returns the first and the last time at which one of its quotas may give the request up.
+func (h *heldRequest) deadlines(ctx context.Context) (earliest, latest time.Time) {
+	least := longestWait
+	var most time.Duration
+	for i := range h.outcome.charges {
+		if ch := &h.outcome.charges[i]; ch.mayHold() {
+			least = min(least, ch.patience(true))
+			most = max(most, ch.patience(true))
+		}
+	}
+	return h.deadline(ctx, least), h.deadline(ctx, most)
+}
+
 // deadlineOf returns the deadline that the least patient of the refusing quotas sets.
 func (h *heldRequest) deadlineOf(ctx context.Context, answered charges) time.Time {
 	least := longestWait
@@ -439,16 +449,25 @@ func (h *heldRequest) refuse(ctx context.Context) {
 }
 
 // follow waits behind earlier requests. It reports false if the outcome is final.
-func (h *heldRequest) follow(ctx context.Context, place waitq.Place) (woken bool) {
+func (h *heldRequest) follow(ctx context.Context, place waitq.Place) (goOn bool) {
 	ch := h.outcome.charges.find(place.Key)
 	patience := ch.patience(place.Hold.Until.IsZero())
 	deadline := h.deadline(ctx, patience)
 	wait := ch.waitBehind(place)
+	tooLong := wait > 0 && wait > time.Until(deadline)
+	nap := time.Until(deadline)
+	if !place.Sure {
+		// A quota that has room must not give the request up. So it looks again when the
+		// first of them might, and from then on at growing intervals.
+		earliest, latest := h.deadlines(ctx)
+		deadline = latest
+		nap = min(time.Until(earliest).Abs(), time.Until(latest))
+	}
 	switch {
 	case patience == 0: // the count is really full, and has no queue
 		h.refuse(ctx)
 		return false
-	case place.Full || wait > 0 && wait > time.Until(deadline):
+	case place.Full || tooLong || time.Since(deadline) >= lastCall:
 		h.turnAway(ctx, place, wait)
 		return false
 	case h.refusedAnyway(ctx):
@@ -457,15 +476,12 @@ func (h *heldRequest) follow(ctx context.Context, place waitq.Place) (woken bool
 	}
 
 	h.watchForHangUp()
-	switch {
-	case h.waiter.Sleep(ctx, time.After(time.Until(deadline)+lastCall)):
-		return true
-	case ctx.Err() != nil:
+	h.waiter.Sleep(ctx, time.After(nap+lastCall))
+	if ctx.Err() != nil {
 		h.outcome.refuseBehind(place, 0)
-	default:
-		h.turnAway(ctx, place, 0)
+		return false
 	}
-	return false
+	return true // even if its time seems up, since another count may be in the way by now
 }
 
 // waitBehind returns the least time that a charge will wait behind others, or 0.

@@ -48,6 +48,9 @@ type queue struct {
 	hold    Hold              // of the first
 	// short says that the count has too little room for its waiters, as far as is known.
 	short bool
+	// cause is the count that last held up the first. Unlike hold, it stands while that
+	// waiter asks. It is zero if no count is known to be in the way.
+	cause store.Key
 	// soonest is no later than any waiter's deadline. It is zero if none has one.
 	soonest time.Time
 }
@@ -75,6 +78,7 @@ type Place struct {
 
 	// These are for a waiter that is not first.
 	Key   store.Key // the count that it waits for
+	Sure  bool      // Key is known to be in the way; otherwise it may be any of the waiter's counts
 	Hold  Hold      // of the first ahead
 	Units int64     // that those ahead want of the count; summed only for a bounded waiter that has a place
 }
@@ -223,10 +227,13 @@ func (w *Waiter) Turn(needs []Need) Place {
 		return Place{First: true, Full: full}
 	}
 
-	place := Place{Key: key}
-	if _, shared := w.cost(q.hold.Key); shared { // otherwise the hold is soon over
+	place := Place{Key: key, Sure: len(needs) == 1}
+	if _, shared := w.cost(q.cause); shared { // otherwise the hold is soon over
+		place.Key = q.cause
+		place.Sure = true
+	}
+	if q.hold.Key == place.Key {
 		place.Hold = q.hold
-		place.Key = q.hold.Key
 	}
 	if w.bounded {
 		place.Full = full || len(q.waiters) >= maxPerCount && !slices.Contains(w.places, key)
@@ -314,6 +321,9 @@ func (w *Waiter) HeldUp(hold Hold) {
 			q.short = true
 		}
 		allShare := q.needs[hold.Key] == len(q.waiters)
+		if allShare || place == hold.Key {
+			q.cause = hold.Key
+		}
 		switch {
 		case !allShare && w.mayYield(place):
 			w.leaveQueue(place)

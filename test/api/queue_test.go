@@ -309,3 +309,38 @@ func TestAHeldRequestIsServedWhenACrowdedCountHasRoom(t *testing.T) {
 		assert.Equal(t, window, time.Since(start))
 	})
 }
+
+func TestAQuotaWithRoomDoesNotShortenAnothersQueue(t *testing.T) {
+	for name, roomy := range map[string]ratelimit.Quota{
+		"Statuses":        {Limit: 99, Window: time.Hour, By: "ip", Statuses: []string{"401"}},
+		"a shorter Queue": {Limit: 99, Window: time.Hour, By: "ip", Queue: time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				p := ratelimit.Policy{Default: quotas{roomy, {Limit: 1, InFlight: true, Queue: time.Minute}}}
+				h := newLimiter(t, slowTakes{memstore.New(nil)}, p).Handler(taking(time.Second, 200))
+				a := newArrivals()
+				for i := range 20 {
+					a.send(t.Context(), h, "User", fmt.Sprint(i%2))
+					time.Sleep(3 * time.Millisecond)
+				}
+				assert.NotContains(t, fmt.Sprint(a.result()), "429")
+			})
+		})
+	}
+}
+
+func TestAQuotaWithRoomDoesNotLengthenAnothersQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := ratelimit.Policy{Default: quotas{{Limit: 99, Window: time.Hour, Queue: time.Minute}, {Limit: 1, InFlight: true, Queue: time.Second}}}
+		h := newLimiter(t, slowTakes{memstore.New(nil)}, p).Handler(taking(time.Minute, 200))
+		a := newArrivals()
+		for range 20 {
+			a.send(t.Context(), h, "User", "ann")
+			time.Sleep(3 * time.Millisecond)
+		}
+		for _, answer := range a.result()[1:] {
+			assert.Regexp(t, `^429 at 1(\.[01]\d*)?s`, answer)
+		}
+	})
+}
