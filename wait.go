@@ -273,17 +273,14 @@ const (
 )
 
 // mayHold reports whether the middleware would hold a request that this quota refuses.
-func (ch *charge) mayHold() bool { return !ch.reportOnly && !ch.Soft && ch.patience(true) > 0 }
+func (ch *charge) mayHold() bool { return !ch.reportOnly && !ch.Soft && ch.holds(true) }
 
 func (list charges) mayHold() bool { return list.some((*charge).mayHold) }
 
-// patience returns how long a request that the quota refuses may be held. Crowded
+// holds reports whether a request that the quota refuses may be held at all. Crowded
 // says that it would fit but for charges in progress.
-func (ch *charge) patience(crowded bool) time.Duration {
-	if crowded && len(ch.rule.Statuses) > 0 {
-		return max(ch.rule.Queue, crowdedHold)
-	}
-	return ch.rule.Queue
+func (ch *charge) holds(crowded bool) bool {
+	return ch.rule.Queue > 0 || crowded && len(ch.rule.Statuses) > 0
 }
 
 // countsRefusals reports whether a refusal of a request that might be held leaves a
@@ -303,7 +300,8 @@ func (l *Limiter) takeOrHold(ctx context.Context, c *caller, o *outcome) {
 		}
 	}
 	// The copies keep a request that is not held off the heap.
-	h := &heldRequest{limiter: l, caller: *c, outcome: *o, arrived: time.Now()}
+	now := time.Now()
+	h := &heldRequest{limiter: l, caller: *c, outcome: *o, arrived: now, queuedUntil: now}
 	h.hold(ctx)
 	*c = h.caller
 	*o = h.outcome
@@ -329,6 +327,10 @@ type heldRequest struct {
 	arrived time.Time
 	waiter  *waitq.Waiter
 	looked  bool // it is known that no quota without a queue refuses it
+
+	// queuedUntil is when it last waited for a quota without Statuses, or else arrived. The
+	// crowdedHold runs from then, since requests that leave a queue together crowd each other.
+	queuedUntil time.Time
 }
 
 // hold returns once the outcome is final.
@@ -366,6 +368,8 @@ func (h *heldRequest) hold(ctx context.Context) {
 			if ctx.Err() != nil {
 				return
 			}
+			obstacle, _ := o.obstacle()
+			h.waitedFor(obstacle)
 		}
 		// The policy and the overrides may have changed meanwhile.
 		h.waiter.Reset()
@@ -394,37 +398,61 @@ func (h *heldRequest) watchForHangUp() {
 	}
 }
 
-// deadline returns when a request with this much patience is given up.
-func (h *heldRequest) deadline(ctx context.Context, patience time.Duration) time.Time {
-	deadline := h.arrived.Add(patience)
-	if sooner, ok := ctx.Deadline(); ok && sooner.Before(deadline) {
-		return sooner
+// waitedFor notes that the request has been waiting for a quota until now.
+func (h *heldRequest) waitedFor(ch *charge) {
+	if len(ch.rule.Statuses) == 0 {
+		h.queuedUntil = time.Now()
+	}
+}
+
+// deadline returns when a quota that refuses the request gives it up.
+func (h *heldRequest) deadline(ctx context.Context, ch *charge, crowded bool) time.Time {
+	deadline := h.arrived.Add(ch.rule.Queue)
+	if crowded && len(ch.rule.Statuses) > 0 {
+		deadline = later(deadline, h.queuedUntil.Add(crowdedHold))
+	}
+	if end, ok := ctx.Deadline(); ok {
+		deadline = earlier(deadline, end)
 	}
 	return deadline
 }
 
 // deadlines returns the first and the last time at which one of its quotas may give the request up.
 func (h *heldRequest) deadlines(ctx context.Context) (earliest, latest time.Time) {
-	least := longestWait
-	var most time.Duration
+	earliest = h.arrived.Add(longestWait)
 	for i := range h.outcome.charges {
 		if ch := &h.outcome.charges[i]; ch.mayHold() {
-			least = min(least, ch.patience(true))
-			most = max(most, ch.patience(true))
+			deadline := h.deadline(ctx, ch, true)
+			earliest = earlier(earliest, deadline)
+			latest = later(latest, deadline)
 		}
 	}
-	return h.deadline(ctx, least), h.deadline(ctx, most)
+	return earliest, latest
 }
 
 // deadlineOf returns the deadline that the least patient of the refusing quotas sets.
 func (h *heldRequest) deadlineOf(ctx context.Context, answered charges) time.Time {
-	least := longestWait
+	earliest := h.arrived.Add(longestWait)
 	for i := range answered {
 		if ch := &answered[i]; ch.refuses() {
-			least = min(least, ch.patience(ch.Answer.Crowded))
+			earliest = earlier(earliest, h.deadline(ctx, ch, ch.Answer.Crowded))
 		}
 	}
-	return h.deadline(ctx, least)
+	return earliest
+}
+
+func earlier(a, b time.Time) time.Time {
+	if a.Before(b) {
+		return a
+	}
+	return b
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
 }
 
 // canWait reports whether every quota that refuses lets the request be held, for as long
@@ -451,8 +479,8 @@ func (h *heldRequest) refuse(ctx context.Context) {
 // follow waits behind earlier requests. It reports false if the outcome is final.
 func (h *heldRequest) follow(ctx context.Context, place waitq.Place) (goOn bool) {
 	ch := h.outcome.charges.find(place.Key)
-	patience := ch.patience(place.Hold.Until.IsZero())
-	deadline := h.deadline(ctx, patience)
+	crowded := place.Hold.Until.IsZero()
+	deadline := h.deadline(ctx, ch, crowded)
 	wait := ch.waitBehind(place)
 	tooLong := wait > 0 && wait > time.Until(deadline)
 	nap := time.Until(deadline)
@@ -464,7 +492,7 @@ func (h *heldRequest) follow(ctx context.Context, place waitq.Place) (goOn bool)
 		nap = min(time.Until(earliest).Abs(), time.Until(latest))
 	}
 	switch {
-	case patience == 0: // the count is really full, and has no queue
+	case !ch.holds(crowded): // the count is really full, and has no queue
 		h.refuse(ctx)
 		return false
 	case place.Full || tooLong || time.Since(deadline) >= lastCall:
@@ -480,6 +508,9 @@ func (h *heldRequest) follow(ctx context.Context, place waitq.Place) (goOn bool)
 	if ctx.Err() != nil {
 		h.outcome.refuseBehind(place, 0)
 		return false
+	}
+	if place.Sure {
+		h.waitedFor(ch)
 	}
 	return true // even if its time seems up, since another count may be in the way by now
 }

@@ -344,3 +344,17 @@ func TestAQuotaWithRoomDoesNotLengthenAnothersQueue(t *testing.T) {
 		}
 	})
 }
+
+func TestRightPasswordsThatLeaveAQueueTogetherAllPass(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		l := newLimiter(t, s, ratelimit.Policy{Default: quotas{{Limit: 10, Window: 5 * time.Second, Queue: time.Minute}, fiveFailures}})
+		for range 10 {
+			send(l.Handler(answering(200)), "GET /", "User", "ann")
+		}
+		a := newArrivals()
+		for range 10 {
+			a.send(t.Context(), l.Handler(taking(100*time.Millisecond, 200)), "User", "ann")
+		}
+		assert.NotContains(t, fmt.Sprint(a.result()), "429")
+	})
+}
