@@ -206,7 +206,7 @@ func (l *Limiter) sleep(ctx context.Context, w *waitq.Waiter, c *caller, o *outc
 	}
 	imminent := false
 	if ch != nil {
-		hold := waitq.Hold{Key: ch.Key, Answer: ch.Answer, Degraded: o.Degraded}
+		hold := waitq.Hold{Key: ch.Key, Cost: ch.Cost, Answer: ch.Answer, Degraded: o.Degraded}
 		if !ch.Brief {
 			hold.Until = time.Now().Add(wait)
 		}
@@ -518,11 +518,16 @@ func (h *heldRequest) follow(ctx context.Context, place waitq.Place) (goOn bool)
 // waitBehind returns the least time that a charge will wait behind others, or 0.
 func (ch *charge) waitBehind(place waitq.Place) time.Duration {
 	var first time.Duration // until the first of them fits
+	tokens := ch.Burst      // the most that a bucket holds by then
 	if !place.Hold.Until.IsZero() {
 		first = max(0, time.Until(place.Hold.Until))
 	}
-	if ch.refuses() && !ch.Brief {
-		first = max(first, ch.Answer.Wait)
+	if first > 0 && place.Hold.Answer.Ban == 0 {
+		tokens = place.Hold.Cost
+	}
+	if ch.refuses() && !ch.Brief && ch.Answer.Wait > first {
+		first = ch.Answer.Wait
+		tokens = ch.Cost
 	}
 
 	var windows float64
@@ -531,10 +536,8 @@ func (ch *charge) waitBehind(place waitq.Place) time.Duration {
 	case ch.Key.Kind == store.Sliding:
 		whole := (place.Units + ch.Cost - 1) / ch.Limit
 		windows = float64(max(0, whole))
-	case ch.Key.Kind == store.Bucket && first > 0:
-		windows = float64(place.Units) / float64(ch.Limit)
 	case ch.Key.Kind == store.Bucket:
-		windows = float64(max(0, place.Units+ch.Cost-ch.Burst)) / float64(ch.Limit)
+		windows = float64(max(0, place.Units+ch.Cost-tokens)) / float64(ch.Limit)
 	}
 	return first + time.Duration(min(windows*float64(ch.Key.Window), float64(longestWait)))
 }

@@ -64,6 +64,7 @@ type Need struct {
 // Hold says what holds up the first of a queue. It is zero while that waiter asks.
 type Hold struct {
 	Key      store.Key
+	Cost     int64     // that the first wants of that count
 	Until    time.Time // zero if it is not known
 	Answer   store.Answer
 	Degraded bool

@@ -358,3 +358,18 @@ func TestRightPasswordsThatLeaveAQueueTogetherAllPass(t *testing.T) {
 		assert.NotContains(t, fmt.Sprint(a.result()), "429")
 	})
 }
+
+func TestABucketHoldsASmallCostBehindALargeOne(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		l := newLimiter(t, s, ratelimit.Policy{})
+		q := ratelimit.Quota{Name: "points", Limit: 10, Window: time.Second, Burst: 20, Queue: 3 * time.Second}
+		small := l.Limit("small", q)(ok)
+		q.Cost = 20
+		large := l.Limit("large", q)(ok)
+		a := newArrivals()
+		for _, h := range []http.Handler{large, large, small, large} {
+			a.send(t.Context(), h, "User", "ann")
+		}
+		assert.Equal(t, []string{"200 at 0s", "200 at 2s", "200 at 2.1s", "429 at 0s retry 5"}, a.result())
+	})
+}
