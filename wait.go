@@ -214,6 +214,7 @@ func (l *Limiter) sleep(ctx context.Context, w *waitq.Waiter, c *caller, o *outc
 		imminent = ch.Brief && ch.Source == guard.Stored
 	}
 
+	fits := time.Now().Add(wait)
 	overridesEnd := c.overridesEnd()
 	for {
 		select {
@@ -231,15 +232,15 @@ func (l *Limiter) sleep(ctx context.Context, w *waitq.Waiter, c *caller, o *outc
 		if !overridesEnd.IsZero() && l.clock.Now().After(overridesEnd) {
 			return
 		}
-		if ch != nil && l.worthAsking(ctx, ch) {
+		if ch != nil && l.worthAsking(ctx, ch, fits) {
 			return
 		}
 	}
 }
 
 // worthAsking reports whether a charge that was refused would now be admitted, or
-// refused with a wait that is known.
-func (l *Limiter) worthAsking(ctx context.Context, refused *charge) bool {
+// refused with a wait that is known and new. Unless that refusal was brief, it was to end at fits.
+func (l *Limiter) worthAsking(ctx context.Context, refused *charge, fits time.Time) bool {
 	peek := refused.again()
 	var err error
 	l.withinBound(ctx, func() { err = l.guard.Peek(ctx, []*guard.Charge{peek}) })
@@ -249,7 +250,9 @@ func (l *Limiter) worthAsking(ctx context.Context, refused *charge) bool {
 	if refused.Brief && !refused.rule.InFlight && !peek.Answer.Crowded {
 		return true
 	}
-	return !peek.Answer.Exceeded
+	// A bucket takes up a new rate only when it is charged, so peeks alone would never see it refill.
+	muchSooner := peek.Answer.Wait+time.Second < time.Until(fits)
+	return !peek.Answer.Exceeded || refused.Key.Kind == store.Bucket && muchSooner
 }
 
 // again returns the same charge without its answer, to peek with.

@@ -325,3 +325,18 @@ func TestInstancesTakeTurnsOnChargesInProgress(t *testing.T) {
 		assert.Greater(t, min(jobs[0].Load(), jobs[1].Load()), fifth)
 	})
 }
+
+func TestAWaiterNoticesThatItsBucketRefillsFaster(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		refilling := func(limit int64) ratelimit.Policy {
+			return ratelimit.Policy{Default: quotas{{Limit: limit, Window: time.Hour, Burst: 1}}}
+		}
+		l := newLimiter(t, s, refilling(1))
+		allow(t, l, ann)
+		start := time.Now()
+		time.AfterFunc(5500*time.Millisecond, func() { assert.NoError(t, l.SetPolicy(refilling(3600))) })
+		_, err := l.Wait(t.Context(), ann)
+		require.NoError(t, err)
+		assert.Less(t, time.Since(start), 10*time.Second)
+	})
+}
