@@ -237,7 +237,10 @@ func (w *Waiter) Turn(needs []Need) Place {
 		place.Hold = q.hold
 	}
 	if w.bounded {
-		place.Full = full || len(q.waiters) >= maxPerCount && !slices.Contains(w.places, key)
+		// Those who have a place pass through the queue of a count with room on their way out.
+		passingThrough := len(w.places) > 0 && q.cause != key
+		joins := !slices.Contains(w.places, key) && !passingThrough
+		place.Full = full || joins && len(q.waiters) >= maxPerCount
 	}
 	if place.Full {
 		return place
@@ -274,12 +277,25 @@ func (w *Waiter) findAhead() (key store.Key, longest *queue) {
 		if q == nil || q.waiters[0].arrival >= w.arrival || standing && w.passed {
 			continue
 		}
-		if longest == nil || q.hold.Until.After(longest.hold.Until) || standing && q.hold.Until.Equal(longest.hold.Until) {
+		order := 1
+		if longest != nil {
+			order = cmp.Or(q.hold.Until.Compare(longest.hold.Until), q.blame(need.Key)-longest.blame(key))
+		}
+		if order > 0 || order == 0 && standing {
 			key = need.Key
 			longest = q
 		}
 	}
 	return key, longest
+}
+
+// blame is 1 if the queue's own count, which has this key, is in its waiters' way, and
+// otherwise 0. Waiters stand in such a queue if they can, so that its bound is the one that applies.
+func (q *queue) blame(key store.Key) int {
+	if q.cause == key {
+		return 1
+	}
+	return 0
 }
 
 // cost returns what the waiter wants of a count, if it needs that one.

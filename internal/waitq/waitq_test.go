@@ -84,3 +84,21 @@ func TestAnAdmissionLetsThoseWhoFitAskAtOnce(t *testing.T) {
 	assert.False(t, first(line[3], a), "one that was passed has passed on the same room")
 	assert.False(t, first(line[2], a), "a pass is good for one turn")
 }
+
+func TestAWaiterWithAPlaceIsNotTurnedAwayByACountThatHasRoom(t *testing.T) {
+	var qs waitq.Queues
+	asking := qs.ArriveBounded(time.Time{})
+	head := qs.ArriveBounded(time.Time{})
+	held := qs.ArriveBounded(time.Time{})
+	first(head, a, b)
+	head.HeldUp(waitq.Hold{Key: b})
+	assert.False(t, first(held, a, b))
+
+	first(asking, a)
+	for range 1000 {
+		first(qs.ArriveBounded(time.Time{}), a)
+	}
+	head.Leave()
+	assert.False(t, held.Turn(needs(a, b)).Full)
+	assert.True(t, qs.ArriveBounded(time.Time{}).Turn(needs(a)).Full)
+}

@@ -373,3 +373,22 @@ func TestABucketHoldsASmallCostBehindALargeOne(t *testing.T) {
 		assert.Equal(t, []string{"200 at 0s", "200 at 2s", "200 at 2.1s", "429 at 0s retry 5"}, a.result())
 	})
 }
+
+func TestAQueuesBoundIsThatOfTheCountInTheWay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: quotas{
+			fiveFailures, {Limit: 1, InFlight: true, By: "all", Queue: time.Minute},
+		}})
+		allow(t, l, ann)
+		var held atomic.Int64
+		for i := range 1500 {
+			held.Add(1)
+			go func() {
+				l.Handler(ok).ServeHTTP(httptest.NewRecorder(), request("GET /", "User", fmt.Sprint(i%2)).WithContext(t.Context()))
+				held.Add(-1)
+			}()
+			synctest.Wait()
+		}
+		assert.EqualValues(t, 1000, held.Load())
+	})
+}
