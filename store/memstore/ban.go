@@ -61,6 +61,17 @@ func (r *record) hitLimit(q *store.Quota, now int64) {
 	r.startBan(q, now+q.Ban.Steps[step].Milliseconds(), now)
 }
 
+// lock starts a ban that was decided without the store, unless one is running.
+func (r *record) lock(q *store.Quota, began int64, length time.Duration, now int64) {
+	if q.Ban == nil || r.banLeft(q, now) > 0 {
+		return
+	}
+	r.startBan(q, began+length.Milliseconds(), now)
+	if q.Ban.Lockout { // The steps before it may be forgotten by now, but its length shows them.
+		r.ban.steps = max(r.ban.steps, slices.Index(q.Ban.Steps, length)+1)
+	}
+}
+
 func (r *record) stepsTaken(now int64) int {
 	if r.ban == nil || r.ban.stepsUntil <= now {
 		return 0

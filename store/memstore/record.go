@@ -182,9 +182,7 @@ func (r *record) change(a *store.Answer, ch *store.Change, now int64) {
 			a.Gone = c.restore(ch, now)
 		}
 	case store.Lock:
-		if q.Ban != nil && r.banLeft(q, now) == 0 {
-			r.startBan(q, then+ch.Lease.Milliseconds(), now)
-		}
+		r.lock(q, then, ch.Lease, now)
 	}
 	r.movePause(q, now)
 }

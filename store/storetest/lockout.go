@@ -92,4 +92,10 @@ func lockTakesAStep(s *session) {
 	ch = s.lockingOut()
 	assert.Zero(s, s.lock(ch, time.Minute, time.Hour).Ban)
 	s.sitOut(10*time.Minute, ch)
+
+	// The first step is forgotten by the time that the second is written.
+	ch = s.lockingOut()
+	s.lock(ch, time.Minute, day+time.Hour)
+	s.lock(ch, 10*time.Minute, 2*time.Hour)
+	s.sitOut(time.Hour, ch)
 }

@@ -109,6 +109,16 @@ local function length(step, n)
   return lasts
 end
 
+-- steps_before returns how many lock-outs come before the first of some length, or 0 if none has it.
+local function steps_before(step, lasts)
+  for n = 1, MAX_STEPS do
+    if length(step, n) == lasts then
+      return n - 1
+    end
+  end
+  return 0
+end
+
 -- lock starts a ban at a time, unless one is running. It lasts for its step, if lasts is nil.
 local function lock(step, began, lasts)
   local ban = of(step)
@@ -116,6 +126,9 @@ local function lock(step, began, lasts)
     return
   end
   local earlier = now < ban.ends + step.span and ban.lockouts or 0
+  if lasts then -- The earlier steps may be forgotten by now.
+    earlier = math.max(earlier, steps_before(step, lasts))
+  end
   ban.ends = began + (lasts or length(step, earlier + 1))
   ban.lockouts = 0
   if has(step, LOCKOUT) then
