@@ -164,6 +164,10 @@ func TestWhoTheCallerIs(t *testing.T) {
 		want string // the caller, or the flag that the refusal names
 	}{
 		{"203.0.113.7 10.0.0.1 - -" + tail, Options{}, "-format"},
+		{"unknown 10.0.0.1 - -" + tail, Options{}, "-format"},
+		{"_hidden 10.0.0.1 - -" + tail, Options{}, "-format"},
+		{"example.com 203.0.113.7 - -" + tail, Options{}, caller},
+		{"localhost 203.0.113.7 - -" + tail, Options{}, caller},
 		{"203.0.113.7:51234 10.0.0.1 - -" + tail, Options{}, "-format"},
 		{"203.0.113.7, 10.0.0.2 10.0.0.1 - -" + tail, Options{Trusted: proxies}, "-format"},
 		{"10.0.0.1 203.0.113.7 -" + tail, Options{}, "-format"},

@@ -77,11 +77,12 @@ func (e *entry) setHead(words []string) bool {
 }
 
 // isVirtualHost reports whether a word is a server's name. An address could also be
-// a forwarded client's, unless it has a port that no client connects from.
+// a forwarded client's, unless it has a port that no client connects from. So could a
+// name without a dot, since a proxy writes "unknown" or an alias for a client that it hides.
 func isVirtualHost(word string) bool {
 	host, port, err := net.SplitHostPort(word)
 	if err != nil {
-		return word == "_" || isHostName(word)
+		return word == "_" || word == "localhost" || isHostName(word) && strings.Contains(word, ".")
 	}
 	return port == "80" || port == "443" || isHostName(host)
 }
