@@ -135,8 +135,9 @@ func doubts(file *policyFile) (found []*rules.Mistake) {
 }
 
 // shortBan explains a Ban that can end while its count is still full, or returns "".
+// It says nothing beside Burst or CountDenied, which rule out the Lockout that it suggests.
 func shortBan(q policy.Quota) string {
-	if q.Ban == 0 || q.Ban >= q.Window || q.Burst != 0 {
+	if q.Ban == 0 || q.Ban >= q.Window || q.Burst != 0 || q.CountDenied {
 		return ""
 	}
 	return fmt.Sprintf("Ban %[1]s is shorter than the window, so a caller may stay out for up to %[2]s; Lockout may be what was meant: lockout: [%[1]s] lets them back after %[1]s",

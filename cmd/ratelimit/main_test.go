@@ -94,7 +94,7 @@ func TestCheckWarnsOfWhatMayNotBeMeant(t *testing.T) {
 	} {
 		assert.Regexp(t, "warning: .*"+want, command(t, 0, "", "check", "-policy", writePolicy(t, text)))
 	}
-	sound := writePolicy(t, "default: [{rate: 5/h, ban: 1h}, {rate: 5/day, lockout: 1m}, {rate: 5/min, burst: 9, ban: 1s}]")
+	sound := writePolicy(t, "default: [{rate: 5/h, ban: 1h}, {rate: 5/day, lockout: 1m}, {rate: 5/min, burst: 9, ban: 1s}, {rate: 5/2h, ban: 1m, count_denied: true}]")
 	assert.NotContains(t, command(t, 0, "", "check", "-policy", sound), "warning")
 }
 
