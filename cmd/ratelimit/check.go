@@ -108,6 +108,7 @@ func doubts(file *policyFile) (found []*rules.Mistake) {
 		for i, q := range quotas {
 			place.Quota = i + 1
 			add(place, shortBan(q))
+			add(place, costAboveLimit(q))
 		}
 	}
 
@@ -142,6 +143,33 @@ func shortBan(q policy.Quota) string {
 	}
 	return fmt.Sprintf("Ban %[1]s is shorter than the window, so a caller may stay out for up to %[2]s; Lockout may be what was meant: lockout: [%[1]s] lets them back after %[1]s",
 		terminal.Duration(q.Ban), terminal.Duration(q.Window))
+}
+
+// costAboveLimit explains a fixed Cost that some plan can never afford, or returns "".
+// A limit of 0 is meant to refuse everything.
+func costAboveLimit(q policy.Quota) string {
+	if q.Soft || q.Meter != "" {
+		return ""
+	}
+	r := &rules.Rule{Quota: q}
+	for _, plan := range slices.Concat([]string{""}, slices.Sorted(maps.Keys(q.Plans))) {
+		most := planLimit(r, plan)
+		if most <= 0 { // also Closed and Unlimited
+			continue
+		}
+		bound := fmt.Sprint("the limit of ", most)
+		if q.Burst > 0 {
+			most = r.BurstAt(most)
+			bound = fmt.Sprint("the burst of ", most)
+		}
+		if plan != "" {
+			bound += fmt.Sprintf(" on the plan %q", plan)
+		}
+		if q.Cost > most {
+			return fmt.Sprintf("Cost %d is above %s, so no request fits; lower the one, or raise the other", q.Cost, bound)
+		}
+	}
+	return ""
 }
 
 const versionHelp = `Usage: ratelimit version [-policy FILE]

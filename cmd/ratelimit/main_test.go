@@ -211,3 +211,24 @@ func TestFailuresHideThePassword(t *testing.T) {
 	assert.NotContains(t, command(t, 0, address, "-h")+command(t, 2, "", "status", address)+command(t, 2, "", address)+
 		command(t, 1, "", "status", "-policy", address)+command(t, 2, "", "status", "-key", address), password)
 }
+
+func TestCheckWarnsOfACostThatNeverFits(t *testing.T) {
+	check := func(quota string) string {
+		return command(t, 0, "", "check", "-policy", writePolicy(t, "default: {"+quota+"}"))
+	}
+	for quota, want := range map[string]string{
+		"rate: 9/s, burst: 2, cost: 3":                   "Cost 3 is above the burst of 2, so no request fits",
+		"rate: 2/month, cost: 3":                         "Cost 3 is above the limit of 2,",
+		"in_flight: 2, cost: 3":                          "Cost 3 is above the limit of 2,",
+		"rate: 9/s, cost: 3, plans: {free: 2}":           `the limit of 2 on the plan "free"`,
+		"rate: 9/s, burst: 3, cost: 3, plans: {free: 5}": `the burst of 2 on the plan "free"`,
+	} {
+		assert.Contains(t, check(quota), want)
+	}
+	for _, quota := range []string{
+		"rate: 1/s, burst: 3, cost: 3", "rate: 3/s, cost: 3, plans: {free: 0, pro: unlimited}",
+		"rate: 2/month, cost: 3, soft: true", "rate: 2/s, cost: 3, meter: tokens",
+	} {
+		assert.NotContains(t, check(quota), "warning")
+	}
+}
