@@ -11,7 +11,6 @@ import (
 	"github.com/ratelimit/ratelimit/internal/policytext"
 	"github.com/ratelimit/ratelimit/internal/rules"
 	"github.com/ratelimit/ratelimit/policy"
-	"github.com/ratelimit/ratelimit/store"
 )
 
 const blockHelp = `Usage: ratelimit block -user NAME | -ip ADDRESS | -key NAME=VALUE  -for LENGTH | -until TIME [flags]
@@ -130,7 +129,7 @@ func (c *overrideSetter) set(ctx context.Context, con *console) error {
 		} else if c.length > 0 {
 			o.Until = time.Now().Add(c.length).Round(time.Millisecond)
 		}
-		return c.store(ctx, con, checked.Place())
+		return c.store(ctx, con, checked)
 	})
 }
 
@@ -227,7 +226,8 @@ func (c *overrideSetter) periodEnd(ctx context.Context, con *console, who identi
 	return time.UnixMilli(end), nil
 }
 
-func (c *overrideSetter) store(ctx context.Context, con *console, place store.OverrideKey) error {
+func (c *overrideSetter) store(ctx context.Context, con *console, checked *rules.CheckedOverride) error {
+	checked.Until = c.override.Until // -for is worked out after the check
 	limiter, err := c.service.limiter(c.service.store, policy.Policy{}, c.override.By)
 	if err != nil {
 		return err
@@ -243,14 +243,14 @@ func (c *overrideSetter) store(ctx context.Context, con *console, place store.Ov
 	var replaced *override
 	var beside []string
 	for _, o := range before {
-		if o.Place() == place {
+		if o.Place() == checked.Place() {
 			replaced = new(showStored(o))
 			beside = append(beside, fmt.Sprintf("It replaces %v.", replaced))
-		} else if o.ID == place.ID {
+		} else if o.ID == checked.ID {
 			c.notes = append(c.notes, fmt.Sprintf("Also in force: %v.", showStored(o)))
 		}
 	}
-	set := showOverride(c.override, fromStore)
+	set := showStored(checked)
 	return con.print(struct {
 		Override override  `json:"override"`
 		Replaced *override `json:"replaced,omitempty"`

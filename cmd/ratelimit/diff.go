@@ -207,11 +207,11 @@ func (c *comparison) overrides() {
 	after := overridesByPlace(c.after)
 	places := maps.Clone(before)
 	maps.Copy(places, after)
-	text := func(o *policy.Override) string {
+	text := func(o *rules.CheckedOverride) string {
 		if o == nil {
 			return "none"
 		}
-		shown := showOverride(*o, fromPolicy)
+		shown := showOverride(o, fromPolicy)
 		return shown.what() + " " + shown.end()
 	}
 	for _, place := range slices.Sorted(maps.Keys(places)) {
@@ -220,19 +220,16 @@ func (c *comparison) overrides() {
 			continue
 		}
 		e := effect{tighter: generosity(is) < generosity(was), looser: generosity(is) > generosity(was)}
-		whose := showOverride(*places[place], fromPolicy).whose()
+		whose := showOverride(places[place], fromPolicy).whose()
 		c.changes = append(c.changes, change{"(override " + whose + ")", e.String(), "", text(was), text(is)})
 	}
 }
 
 // overridesByPlace indexes a policy's overrides by their identity, effect and quota.
-func overridesByPlace(set *rules.Set) map[string]*policy.Override {
-	env := rules.Standalone()
-	env.IPv6Prefix = 128
-	places := map[string]*policy.Override{}
-	for _, o := range set.Policy.Overrides {
-		checked, _ := rules.CheckOverride(o, env) // the policy has been checked
-		places[fmt.Sprintf("%q", checked.Place())] = &o
+func overridesByPlace(set *rules.Set) map[string]*rules.CheckedOverride {
+	places := map[string]*rules.CheckedOverride{}
+	for _, o := range ownOverrides(set) {
+		places[fmt.Sprintf("%q", o.Place())] = o
 	}
 	return places
 }

@@ -331,3 +331,23 @@ func TestSettingUsageSaysThatABanStays(t *testing.T) {
 	s.run(0, "reset -user ann -quota login:user:86400s")
 	assert.NotContains(t, s.run(0, "reset -user ann -quota login:user:86400s -to 0"), "stays")
 }
+
+func TestAnOverrideShowsTheNetworkThatItCovers(t *testing.T) {
+	s := startSeller(t)
+	for given, want := range map[string]string{
+		"2001:db8::1":                 "2001:db8::/64",
+		"2001:db8::1 -ipv6-prefix 56": "2001:db8::/56",
+		"2001:db8::1/128":             "2001:db8::1/128",
+		"2002:cb00:7107::1":           "203.0.113.7",
+		"203.0.113.7/24":              "203.0.113.0/24",
+	} {
+		assert.Contains(t, s.run(0, "block -for 1h -ip "+given), "ip="+want+": blocked")
+		assert.Contains(t, s.run(0, "overrides"), "ip="+want+" blocked")
+		assert.Contains(t, s.run(0, "lift -ip "+want), "Lifted ip="+want+": blocked")
+	}
+
+	s.path = writePolicy(t, `overrides: {by: ip, key: "2001:db8::1", block: true}`)
+	assert.Contains(t, s.run(0, "overrides"), "ip=2001:db8::/64 blocked")
+	same := writePolicy(t, `overrides: {by: ip, key: "2001:db8::2", block: true}`)
+	assert.Equal(t, "No differences.", command(t, 0, "", "diff", s.path, same))
+}

@@ -12,7 +12,6 @@ import (
 
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/terminal"
 	"github.com/ratelimit/ratelimit/internal/rules"
-	"github.com/ratelimit/ratelimit/policy"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -37,16 +36,36 @@ type override struct {
 	Source string    `json:"source"`
 }
 
-func showOverride(o policy.Override, source string) override {
+func showOverride(o *rules.CheckedOverride, source string) override {
 	return override{
-		By: cmp.Or(o.By, rules.ByUser), Key: o.Key,
+		By: o.Identity(), Key: coveredKey(o),
 		Block: o.Block, Exempt: o.Exempt, Plan: o.Plan, Factor: o.Factor, Extra: o.Extra, Quota: o.Quota,
 		Until: o.Until.UTC(), Note: o.Note, Source: source,
 	}
 }
 
-func showStored(o *rules.CheckedOverride) override {
-	return showOverride(o.Override.Override, fromStore)
+func showStored(o *rules.CheckedOverride) override { return showOverride(o, fromStore) }
+
+// coveredKey returns an override's Key, but for an address the network that it stands
+// for. An IPv6 one keeps even /128, since without a length it would mean a wider one.
+func coveredKey(o *rules.CheckedOverride) string {
+	network, isNetwork := strings.CutPrefix(o.ID, rules.ByIP+"=")
+	switch {
+	case !isNetwork:
+		return o.Key
+	case strings.Contains(network, ":"):
+		return network
+	}
+	return strings.TrimSuffix(network, "/32")
+}
+
+// ownOverrides returns the overrides that a policy lists.
+func ownOverrides(set *rules.Set) (list []*rules.CheckedOverride) {
+	for _, o := range set.Policy.Overrides {
+		checked, _ := set.CheckOverride(o) // the policy has been checked
+		list = append(list, checked)
+	}
+	return list
 }
 
 func (o override) whose() string { return identity{o.By, o.Key}.String() }
@@ -153,7 +172,7 @@ func (c *listCommand) run(ctx context.Context, con *console) error {
 		return err
 	}
 	if doc := c.service.policy.doc; doc != nil {
-		for _, o := range doc.Policy.Overrides {
+		for _, o := range ownOverrides(doc.Set) {
 			if o.Until.IsZero() || o.Until.After(time.Now()) {
 				list = append(list, showOverride(o, fromPolicy))
 			}

@@ -127,7 +127,7 @@ func (a allowance) within(b allowance) bool {
 
 // generosity orders the overrides of one identity, effect and quota. It is 0 for none,
 // and for a plan, which may be either better or worse.
-func generosity(o *policy.Override) float64 {
+func generosity(o *rules.CheckedOverride) float64 {
 	switch {
 	case o == nil:
 		return 0
