@@ -176,28 +176,48 @@ func (c *overrideSetter) checkNames(o *rules.CheckedOverride) error {
 	if _, err := file.doc.Set.CheckOverride(c.override); err != nil {
 		return usageError("%v; %s", err, cure)
 	}
-	named := func(q policy.Quota) bool { return q.Label == o.Quota || q.Name == o.Quota }
+	named := func(q policy.Quota) bool { return o.Names(&rules.Rule{Quota: q}) }
 	quotas := filter(policytext.Quotas(file.doc.Policy), named)
-	switch {
-	case o.Quota == "":
-	case len(quotas) == 0:
+	if o.Quota != "" && len(quotas) == 0 {
 		return usageError("no quota in the policy has the label or name %q; %s", o.Quota, cure)
-	case o.Factor != 0 || o.Extra != 0:
-		c.noteFallback(o.By, quotas)
 	}
+	c.noteOtherCounts(o, quotas)
 	return nil
 }
 
-// noteFallback says so if the quotas count this kind of identity only in place of a missing
-// one. A Factor or Extra changes the identity's own counts, so most requests would not feel it.
-func (c *overrideSetter) noteFallback(by string, quotas []policy.Quota) {
-	countsIt := func(q policy.Quota) bool { return q.WithDefaults().By == by }
-	if by == rules.ByAll || slices.ContainsFunc(quotas, countsIt) {
+// noteOtherCounts says so if the override misses counts because they are another
+// identity's. One of those may be what refuses the caller.
+func (c *overrideSetter) noteOtherCounts(o *rules.CheckedOverride, quotas []policy.Quota) {
+	var kinds []string
+	for _, q := range quotas {
+		q = q.WithDefaults()
+		if missesCount(o, q) {
+			kinds = append(kinds, q.By)
+		}
+	}
+	if len(kinds) == 0 {
 		return
 	}
-	usual := identity{quotas[0].WithDefaults().By, "VALUE"}
-	c.notes = append(c.notes, fmt.Sprintf("%q counts by %s, so this reaches only requests without one. For the others, use %s.",
-		c.override.Quota, usual.by, strings.Join(usual.args(), " ")))
+	slices.Sort(kinds)
+	kinds = slices.Compact(kinds)
+	var flags []string
+	for _, by := range kinds {
+		flags = append(flags, strings.Join(identity{by, "VALUE"}.args(), " "))
+	}
+	c.notes = append(c.notes, fmt.Sprintf("The counts by %s keep their limits, and may still refuse the caller. For those, use %s.",
+		strings.Join(kinds, ", "), strings.Join(flags, " or ")))
+}
+
+// missesCount reports whether an override would change a quota if it were for the
+// identity that the quota counts, and as it is does not.
+func missesCount(o *rules.CheckedOverride, q policy.Quota) bool {
+	switch {
+	case o.Block, q.DryRun && o.Quota == "", o.Plan != "" && len(q.Plans) == 0:
+		return false
+	case o.Exempt, o.Plan != "":
+		return !o.Reaches(&rules.Rule{Quota: q})
+	}
+	return o.Identity() != rules.ByAll && o.Identity() != q.By
 }
 
 // periodEnd returns when the period of the caller's count ends.

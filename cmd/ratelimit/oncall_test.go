@@ -205,7 +205,7 @@ func TestAGrantToAnIdentityThatTheQuotaDoesNotCount(t *testing.T) {
 	}
 
 	assert.Contains(t, run(2, "override -key org=acme -quota seat -extra 5"), "cannot reach it")
-	assert.Contains(t, run(0, "override -user ann -quota team -extra 5"), "For the others, use -key org=VALUE.")
+	assert.Contains(t, run(0, "override -user ann -quota team -extra 5"), "For those, use -key org=VALUE.")
 	assert.NotContains(t, run(0, "override -user ann -quota seat -extra 5"), "counts by")
 	assert.NotContains(t, run(0, "override -key all=all -quota seat -extra 5"), "counts by")
 	assert.NotContains(t, run(0, "block -key org=acme -quota seat"), "counts by")
@@ -350,4 +350,20 @@ func TestAnOverrideShowsTheNetworkThatItCovers(t *testing.T) {
 	assert.Contains(t, s.run(0, "overrides"), "ip=2001:db8::/64 blocked")
 	same := writePolicy(t, `overrides: {by: ip, key: "2001:db8::2", block: true}`)
 	assert.Equal(t, "No differences.", command(t, 0, "", "diff", s.path, same))
+}
+
+func TestAnOverrideSaysWhichCountsItMisses(t *testing.T) {
+	s := startSeller(t)
+	s.run(0, "reset -key org=acme -quota credits -to 50")
+	assert.Regexp(t, `counts by org .* use -key org=VALUE\.`, s.run(0, "override -user ann -factor 5 -for 1h"))
+	assert.False(t, s.call("credits", "ann", 1).Allowed)
+	assert.Regexp(t, `counts by user .* use -user VALUE\.`, s.run(0, "override -key org=acme -exempt -for 1h"))
+	assert.False(t, s.call("plain", "bob", 6).Allowed)
+
+	for _, args := range []string{
+		"override -user ann -exempt", "override -user ann -plan pro", "override -key org=acme -plan pro",
+		"override -key all=all -factor 2", "block -user ann",
+	} {
+		assert.NotContains(t, s.run(0, args+" -for 1h"), "counts by", args)
+	}
 }
