@@ -47,7 +47,7 @@ func (c *overrideCommand) define(flags *flag.FlagSet) {
 	o := &c.override
 	flags.BoolVar(&o.Exempt, "exempt", false, "lift the caller's quotas")
 	flags.Func("plan", "put the caller on this `plan`, which -policy must list", once(&o.Plan))
-	flags.Func("factor", "multiply the caller's limits by this `number`", parsed(&o.Factor, policytext.ParseFactor))
+	flags.Func("factor", "multiply the caller's limits by this `number`; a lifetime one only under -quota", parsed(&o.Factor, policytext.ParseFactor))
 	flags.Func("extra", "add this `number` to the caller's limit of -quota", parsed(&o.Extra, policytext.ParseExtra))
 }
 
@@ -182,6 +182,9 @@ func (c *overrideSetter) checkNames(o *rules.CheckedOverride) error {
 		return usageError("no quota in the policy has the label or name %q; %s", o.Quota, cure)
 	}
 	c.noteOtherCounts(o, quotas)
+	if showStored(o).isGeneralFactor() && slices.ContainsFunc(quotas, func(q policy.Quota) bool { return q.Period == policy.Lifetime }) {
+		c.notes = append(c.notes, lifetimeNote)
+	}
 	return nil
 }
 

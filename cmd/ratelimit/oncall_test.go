@@ -367,3 +367,16 @@ func TestAnOverrideSaysWhichCountsItMisses(t *testing.T) {
 		assert.NotContains(t, s.run(0, args+" -for 1h"), "counts by", args)
 	}
 }
+
+func TestAFactorSaysThatItLeavesCredits(t *testing.T) {
+	s := startSeller(t)
+	const note = "A lifetime limit is scaled only by a factor that names it with -quota."
+	assert.Contains(t, s.run(0, "override -key org=acme -factor 2 -for 1h"), note)
+	assert.EqualValues(t, 50, s.call("credits", "ann", 1).Quotas[0].Limit)
+	assert.Regexp(t, `(?s)lifetime 1 50 now.*factor 2.*`+note, s.run(0, "status -key org=acme"))
+
+	assert.NotContains(t, s.run(0, "override -key org=acme -factor 3 -quota credits -for 1h"), note)
+	assert.EqualValues(t, 150, s.call("credits", "ann", 1).Quotas[0].Limit)
+	assert.Contains(t, s.run(0, "status -key org=acme"), "lifetime 2 150 now")
+	assert.NotContains(t, s.run(0, "status -key org=acme -route api"), note)
+}

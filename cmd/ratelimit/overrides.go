@@ -70,6 +70,11 @@ func ownOverrides(set *rules.Set) (list []*rules.CheckedOverride) {
 
 func (o override) whose() string { return identity{o.By, o.Key}.String() }
 
+// lifetimeNote is for a general factor beside a lifetime quota.
+const lifetimeNote = "A lifetime limit is scaled only by a factor that names it with -quota."
+
+func (o override) isGeneralFactor() bool { return o.Factor != 0 && o.Quota == "" }
+
 func (o override) what() string {
 	var effect string
 	switch {

@@ -89,7 +89,11 @@ func (c *statusCommand) run(ctx context.Context, con *console) error {
 		if len(r.Counts) == 0 && r.Others == 0 {
 			lines = append(lines, l.noUsage())
 		}
-		if slices.ContainsFunc(r.Counts, func(row row) bool { return row.Overage > 0 || row.usage.Period == policy.Lifetime }) {
+		hasLifetime := slices.ContainsFunc(r.Counts, func(row row) bool { return row.usage.Period == policy.Lifetime })
+		if hasLifetime && slices.ContainsFunc(r.Overrides, override.isGeneralFactor) {
+			r.Notes = append(r.Notes, lifetimeNote)
+		}
+		if hasLifetime || slices.ContainsFunc(r.Counts, func(row row) bool { return row.Overage > 0 }) {
 			r.Notes = append(r.Notes, "The limits are the policy file's. If the service sets Options.LimitFor, the caller's own may differ.")
 		}
 		r.Notes = append(r.Notes, c.service.policy.planNotes(l.plan, len(r.Counts) > 0)...)
