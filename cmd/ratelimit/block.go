@@ -273,10 +273,25 @@ func (c *overrideSetter) store(ctx context.Context, con *console, checked *rules
 			c.notes = append(c.notes, fmt.Sprintf("Also in force: %v.", showStored(o)))
 		}
 	}
+	c.noteHidden(checked, before)
 	set := showStored(checked)
 	return con.print(struct {
 		Override override  `json:"override"`
 		Replaced *override `json:"replaced,omitempty"`
 		Notes    []string  `json:"notes,omitempty"`
 	}{set, replaced, c.notes}, nil, slices.Concat([]string{set.String()}, beside, c.notes))
+}
+
+// noteHidden names the overrides that stop applying because of the new one. Headroom
+// for one address would otherwise lift its network's block without a word.
+func (c *overrideSetter) noteHidden(set *rules.CheckedOverride, before []*rules.CheckedOverride) {
+	who := identity{set.Identity(), set.Key}
+	inPolicy := c.service.policy.overrides()
+	others := filter(before, func(o *rules.CheckedOverride) bool { return o.Place() != set.Place() })
+	after := inForce(append(others, set), inPolicy, who)
+	for _, o := range inForce(others, inPolicy, who) {
+		if !slices.Contains(after, o) {
+			c.notes = append(c.notes, fmt.Sprintf("While it lasts it hides, from the %s, %v.", o.Source, o))
+		}
+	}
 }

@@ -380,3 +380,27 @@ func TestAFactorSaysThatItLeavesCredits(t *testing.T) {
 	assert.Contains(t, s.run(0, "status -key org=acme"), "lifetime 2 150 now")
 	assert.NotContains(t, s.run(0, "status -key org=acme -route api"), note)
 }
+
+func TestAnOverrideSaysWhatItHides(t *testing.T) {
+	s := startSeller(t)
+	blocked := func(ip string) bool {
+		s.call("api", "", 0)
+		d, err := s.limiter.Peek(t.Context(), ratelimit.Call{Route: "plain", IP: ip})
+		require.NoError(t, err)
+		return d.Blocked
+	}
+	s.run(0, "block -ip 203.0.0.0/16 -for 1h")
+	for _, ip := range []string{"203.0.113.7", "203.0.114.0/24"} {
+		assert.Contains(t, s.run(0, "override -factor 2 -for 1h -ip "+ip), "While it lasts it hides, from the store, ip=203.0.0.0/16: blocked")
+	}
+	assert.False(t, blocked("203.0.113.7"))
+	assert.NotContains(t, s.run(0, "override -ip 203.0.115.7 -quota tokens -extra 1 -for 1h"), "hides")
+	assert.True(t, blocked("203.0.115.7"))
+	assert.NotContains(t, s.run(0, "block -ip 203.0.0.0/16 -for 2h"), "hides")
+	assert.Regexp(t, `Still in force.*/16: blocked`, s.run(0, "lift -ip 203.0.114.0/24"))
+
+	s.path = writePolicy(t, "overrides: [{key: eve, block: true}, {by: all, factor: 3}]")
+	printed := s.run(0, "override -user eve -factor 2 -for 1h")
+	assert.Contains(t, printed, "it hides, from the policy, user=eve: blocked for good.")
+	assert.NotContains(t, printed, "all=all")
+}

@@ -111,11 +111,15 @@ func (o override) String() string {
 }
 
 // inForce returns the overrides that apply to these identities, and to everybody.
+// For a network it goes by the address that is written before the length.
 func inForce(stored []*rules.CheckedOverride, inPolicy *rules.Overrides, ids ...identity) []override {
 	inStore := rules.NewOverrides(stored)
 	ids = filter(ids, func(id identity) bool { return id.by != rules.ByAll })
 	list := []override{}
 	for _, id := range append(ids, identity{by: rules.ByAll}) {
+		if id.by == rules.ByIP {
+			id.key, _, _ = strings.Cut(id.key, "/")
+		}
 		for _, o := range rules.FindOverrides(inStore, inPolicy, id.by, id.key, time.Now()) {
 			shown := showStored(o)
 			if !slices.Contains(stored, o) {
