@@ -274,6 +274,7 @@ func (c *overrideSetter) store(ctx context.Context, con *console, checked *rules
 		}
 	}
 	c.noteHidden(checked, before)
+	c.noteExceptions(checked, before)
 	set := showStored(checked)
 	return con.print(struct {
 		Override override  `json:"override"`
@@ -292,6 +293,28 @@ func (c *overrideSetter) noteHidden(set *rules.CheckedOverride, before []*rules.
 	for _, o := range inForce(others, inPolicy, who) {
 		if !slices.Contains(after, o) {
 			c.notes = append(c.notes, fmt.Sprintf("While it lasts it hides, from the %s, %v.", o.Source, o))
+		}
+	}
+}
+
+// noteExceptions names the overrides inside a network that take the place of its new block.
+func (c *overrideSetter) noteExceptions(set *rules.CheckedOverride, stored []*rules.CheckedOverride) {
+	network, isNetwork := networkOf(set)
+	if !set.Block || !isNetwork {
+		return
+	}
+	others := stored
+	if doc := c.service.policy.doc; doc != nil {
+		others = slices.Concat(stored, ownOverrides(doc.Set))
+	}
+	for _, o := range others {
+		inner, _ := networkOf(o)
+		if o.Block || inner.Bits() <= network.Bits() || !network.Contains(inner.Addr()) {
+			continue
+		}
+		pair := rules.NewOverrides([]*rules.CheckedOverride{o, set})
+		if !slices.Contains(rules.FindOverrides(pair, nil, rules.ByIP, inner.Addr().String(), time.Now()), set) {
+			c.notes = append(c.notes, fmt.Sprintf("It does not reach %v.", showStored(o)))
 		}
 	}
 }

@@ -404,3 +404,20 @@ func TestAnOverrideSaysWhatItHides(t *testing.T) {
 	assert.Contains(t, printed, "it hides, from the policy, user=eve: blocked for good.")
 	assert.NotContains(t, printed, "all=all")
 }
+
+func TestANetworksBlockSaysWhomItMisses(t *testing.T) {
+	s := startSeller(t)
+	s.run(0, "override -ip 203.0.113.7 -factor 2 -for 1h")
+	s.run(0, "override -ip 203.0.113.8 -quota tokens -extra 1 -for 1h")
+	s.run(0, "override -ip 203.0.114.9 -factor 2 -for 1h")
+	s.run(0, "block -ip 203.0.113.10 -for 1h")
+	assert.Regexp(t, `^ip=203.0.113.0/24: blocked until \S+\nIt does not reach ip=203.0.113.7: factor 2 until \S+$`,
+		s.run(0, "block -ip 203.0.113.0/24 -for 1h"))
+
+	s.call("api", "", 0)
+	for ip, want := range map[string]bool{"203.0.113.7": false, "203.0.113.8": true} {
+		d, err := s.limiter.Peek(t.Context(), ratelimit.Call{Route: "plain", IP: ip})
+		require.NoError(t, err)
+		assert.Equal(t, want, d.Blocked, ip)
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -49,14 +50,20 @@ func showStored(o *rules.CheckedOverride) override { return showOverride(o, from
 // coveredKey returns an override's Key, but for an address the network that it stands
 // for. An IPv6 one keeps even /128, since without a length it would mean a wider one.
 func coveredKey(o *rules.CheckedOverride) string {
-	network, isNetwork := strings.CutPrefix(o.ID, rules.ByIP+"=")
+	network, isNetwork := networkOf(o)
 	switch {
 	case !isNetwork:
 		return o.Key
-	case strings.Contains(network, ":"):
-		return network
+	case network.IsSingleIP() && network.Addr().Is4():
+		return network.Addr().String()
 	}
-	return strings.TrimSuffix(network, "/32")
+	return network.String()
+}
+
+// networkOf returns the network of an override by ip.
+func networkOf(o *rules.CheckedOverride) (netip.Prefix, bool) {
+	network, err := netip.ParsePrefix(strings.TrimPrefix(o.ID, rules.ByIP+"="))
+	return network, err == nil
 }
 
 // ownOverrides returns the overrides that a policy lists.
