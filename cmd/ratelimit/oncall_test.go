@@ -421,3 +421,27 @@ func TestANetworksBlockSaysWhomItMisses(t *testing.T) {
 		assert.Equal(t, want, d.Blocked, ip)
 	}
 }
+
+func TestStatusPromisesNoSlotThatTheCostOverfills(t *testing.T) {
+	server := redistest.Start(t)
+	path := writePolicy(t, `
+routes:
+  a: {rate: 10/h, cost: 3, label: hourly}
+  b: {rate: 10/month, cost: 3, label: monthly}
+  c: {limit: 10, period: lifetime, cost: 3, label: credits}
+  d: {rate: 10/h, cost: 3, meter: tokens, label: metered}
+  e: {rate: 2/h, cost: 3, label: small}`)
+	for _, test := range []struct{ quota, used, want string }{
+		{"hourly", "7", `7 10 now`},
+		{"hourly", "8", `8 10 in \S+`},
+		{"hourly", "9", `9 10 in \S+ or later`},
+		{"monthly", "9", `9 10 in \S+`},
+		{"credits", "9", `9 10 never`},
+		{"metered", "9", `9 10 now`},
+		{"small", "1", `1 2 never`},
+	} {
+		flags := []string{"-policy", path, "-user", "ann", "-quota", test.quota}
+		command(t, 0, server.Addr, slices.Concat([]string{"reset", "-to", test.used}, flags)...)
+		assert.Regexp(t, "(?m)"+test.want+"$", command(t, 0, server.Addr, append([]string{"status"}, flags...)...))
+	}
+}

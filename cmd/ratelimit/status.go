@@ -265,15 +265,23 @@ func (r *row) quotaText() string {
 }
 
 func (r *row) nextSlot() string {
+	cost := r.rule.Cost
+	if r.rule.Meter != "" { // only the service knows it
+		cost = 1
+	}
 	switch {
 	case r.Blocked:
 		return "when the block ends"
-	case r.Remaining > 0 || r.Soft:
+	case r.Remaining >= cost || r.Soft:
 		return "now"
-	case r.InFlight && r.Limit > 0:
+	case r.InFlight && r.Limit >= cost:
 		return "when work ends"
-	case r.usage.ResetAfter == 0 || r.Limit == 0:
+	case r.usage.ResetAfter == 0 || r.Limit < cost:
 		return "never"
 	}
-	return "in " + terminal.Duration((r.usage.ResetAfter + time.Second - 1).Truncate(time.Second))
+	wait := "in " + terminal.Duration((r.usage.ResetAfter + time.Second - 1).Truncate(time.Second))
+	if r.usage.Period == 0 && cost-r.Remaining > 1 { // ResetAfter is the wait for one more unit
+		return wait + " or later"
+	}
+	return wait
 }
