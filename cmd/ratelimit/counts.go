@@ -23,6 +23,8 @@ type count struct {
 	whose identity
 	rule  *rules.Rule // nil if the policy does not explain the count
 	route string      // as in Usage.Route
+	// sharers are the quotas that have this count by their Name. Under -route there are none.
+	sharers []ratelimit.Quota
 
 	// answer is what Redis holds, which needs no knowledge of the caller's limit or anchor.
 	answer  store.Answer
@@ -69,8 +71,21 @@ func (c *count) names() []string {
 	if r == nil {
 		return nil
 	}
-	names := []string{r.Label, r.Name, rules.Title(c.route, r.By, r.Window, r.Period)}
+	names := []string{r.Label, r.Name}
+	for _, q := range c.sharers {
+		names = append(names, q.Label)
+	}
+	names = append(names, rules.Title(c.route, r.By, r.Window, r.Period))
 	return slices.DeleteFunc(names, func(name string) bool { return name == "" })
+}
+
+// varies reports whether the routes that share the count may give it different limits or
+// costs. Even a Label can, through an override that names it.
+func (c *count) varies() bool {
+	return slices.ContainsFunc(c.sharers, func(q ratelimit.Quota) bool {
+		first := c.sharers[0]
+		return q.Limit != first.Limit || q.Cost != first.Cost || q.Label != first.Label || !maps.Equal(q.Plans, first.Plans)
+	})
 }
 
 // terms returns the quota under which the command asks for the count. It has no anchor of

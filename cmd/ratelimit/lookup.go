@@ -157,6 +157,12 @@ func (l *lookup) onEveryRoute(ctx context.Context) ([]*count, error) {
 		l.notes = append(l.notes, "Counts of quotas given in code, or in another policy, were not looked for; -scan finds them.")
 	}
 
+	byName := map[string][]ratelimit.Quota{}
+	for _, q := range policytext.Quotas(l.set.Policy) {
+		if q.Name != "" {
+			byName[q.Name] = append(byName[q.Name], q.WithDefaults())
+		}
+	}
 	var counts []*count
 	for _, id := range l.ids {
 		keys := map[store.Key]bool{}
@@ -172,6 +178,9 @@ func (l *lookup) onEveryRoute(ctx context.Context) ([]*count, error) {
 		for key := range keys {
 			c := &count{key: key, whose: id}
 			c.rule, c.route = l.catalog.Find(key, stored)
+			if c.rule != nil {
+				c.sharers = sharing(c.rule, byName[c.rule.Name])
+			}
 			if c.rule == nil || c.rule.Kind != rules.Never && canCount(id, c.rule) {
 				counts = append(counts, c)
 			}
@@ -179,6 +188,13 @@ func (l *lookup) onEveryRoute(ctx context.Context) ([]*count, error) {
 	}
 	slices.SortStableFunc(counts, compareCounts)
 	return counts, nil
+}
+
+// sharing returns those of the quotas with a rule's Name that also have its count.
+func sharing(r *rules.Rule, named []ratelimit.Quota) []ratelimit.Quota {
+	return filter(named, func(q ratelimit.Quota) bool {
+		return q.By == r.By && q.Window == r.Window && q.Period == r.Period && q.InFlight == r.InFlight
+	})
 }
 
 // fallbacks returns the kinds of identity that a rule counts, in order: a missing key

@@ -445,3 +445,23 @@ routes:
 		assert.Regexp(t, "(?m)"+test.want+"$", command(t, 0, server.Addr, append([]string{"status"}, flags...)...))
 	}
 }
+
+func TestASharedCountAnswersToEachOfItsLabels(t *testing.T) {
+	s := startSeller(t)
+	s.path = writePolicy(t, `
+routes:
+  a: {rate: 9/month, name: pool, label: reads}
+  b: {rate: 5/month, name: pool, label: writes}
+  c: {rate: 5/week, name: pool, label: weekly}`)
+	s.run(0, "reset -user ann -quota weekly -to 1")
+	for _, label := range []string{"reads", "writes"} {
+		s.run(0, "reset -user ann -to 7 -quota "+label)
+		assert.Regexp(t, `(?s)month 7 .*"pool" is shared.*-route`, s.run(0, "status -user ann -quota "+label))
+		printed := s.run(0, "reset -user ann -quota "+label)
+		assert.Contains(t, printed, "Counts cleared: 1.")
+		s.undo(printed)
+	}
+	printed := s.run(0, "status -user ann -route b")
+	assert.Contains(t, printed, "month 7 5 in ")
+	assert.NotContains(t, printed, "is shared")
+}

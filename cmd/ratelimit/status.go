@@ -89,6 +89,11 @@ func (c *statusCommand) run(ctx context.Context, con *console) error {
 		if len(r.Counts) == 0 && r.Others == 0 {
 			lines = append(lines, l.noUsage())
 		}
+		for _, shared := range filter(l.counts, (*count).varies) {
+			if shared.inUse() {
+				r.Notes = append(r.Notes, fmt.Sprintf("%q is shared by routes whose limits or costs may differ; -route shows those of one.", shared.rule.Name))
+			}
+		}
 		hasLifetime := slices.ContainsFunc(r.Counts, func(row row) bool { return row.usage.Period == policy.Lifetime })
 		if hasLifetime && slices.ContainsFunc(r.Overrides, override.isGeneralFactor) {
 			r.Notes = append(r.Notes, lifetimeNote)
