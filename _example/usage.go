@@ -28,7 +28,12 @@ type quotaUsage struct {
 // usage tells callers what they have left of the quotas on all routes and on exports.
 func usage(limiter *ratelimit.Limiter) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		caller := ratelimit.Call{User: r.Header.Get("X-User-ID"), Plan: r.Header.Get("X-Plan"), IP: r.RemoteAddr}
+		caller := ratelimit.Call{
+			User: r.Header.Get("X-User-ID"),
+			Plan: r.Header.Get("X-Plan"),
+			IP:   r.RemoteAddr,
+			Keys: map[string]string{"org": r.Header.Get("X-Org-ID")}, // an organisation can be blocked too
+		}
 		quotas, err := readUsage(r.Context(), limiter, caller)
 		if err != nil {
 			log.Print(err)

@@ -53,6 +53,7 @@ func (c exampleClient) do(route, user, form string) (status int, header http.Hea
 	r, err := http.NewRequestWithContext(c.t.Context(), method, c.base+path, strings.NewReader(form))
 	require.NoError(c.t, err)
 	r.Header.Set("X-User-ID", user)
+	r.Header.Set("X-Org-ID", user+"-inc")
 	r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	r.Close = true
 	response, err := http.DefaultClient.Do(r)
@@ -176,6 +177,11 @@ func (c exampleClient) checkSelling(operator *ratelimit.Limiter) {
 		assert.Zero(t, q.Remaining, name)
 		assert.InDelta(t, 3600, q.ResetSeconds, 30, name)
 	}
+
+	orgBlock := ratelimit.Override{By: "org", Key: "cy-inc", Block: true, Until: time.Now().Add(time.Hour)}
+	require.NoError(t, operator.SetOverride(t.Context(), orgBlock))
+	assert.Eventually(t, func() bool { return c.usage("cy")["monthly"].Blocked }, 10*time.Second, 20*time.Millisecond)
+	assert.Equal(t, 429, c.status("GET /users/1", "cy", ""))
 }
 
 // checkShutdown stops the example in an outage, with an export running.
