@@ -92,18 +92,28 @@ func isOneUser(words []string) bool {
 	return len(words) <= 1 || !slices.Contains(words, "-") && !slices.ContainsFunc(words, holdsAddress)
 }
 
-func holdsAddress(word string) bool {
-	return strings.ContainsAny(word, ".:") && isAddress(strings.Trim(word, `"(),`))
+// isPunctuation reports whether a log may put c around an address, or between two.
+func isPunctuation(c rune) bool { return strings.ContainsRune("\"' \t,;=(){}|", c) }
+
+func holdsAddress(text string) bool {
+	for word := range strings.FieldsFuncSeq(text, isPunctuation) {
+		if strings.ContainsAny(word, ".:") && isAddress(word) {
+			return true
+		}
+	}
+	return false
 }
 
 // strayAddresses lists the addresses after the status that could be a forwarded client's.
 // Private ones count only beside a private client and without a port, because upstream
 // servers are logged there too.
 func strayAddresses(tail, client string) string {
-	_, tail, _ = strings.Cut(tail, " ") // the size
-	tail = withoutRefererAndAgent(tail)
+	size, rest, _ := strings.Cut(tail, " ")
+	if !holdsAddress(size) {
+		tail = withoutRefererAndAgent(rest)
+	}
 	var found []string
-	for word := range strings.FieldsFuncSeq(tail, func(c rune) bool { return strings.ContainsRune("\" \t,;=()", c) }) {
+	for word := range strings.FieldsFuncSeq(tail, isPunctuation) {
 		if !holdsAddress(word) {
 			_, word, _ = strings.Cut(word, ":") // as in xff:ADDRESS
 		}
@@ -134,5 +144,5 @@ func withoutRefererAndAgent(tail string) string {
 
 func startsWithAddress(list string) bool {
 	first, _, _ := strings.Cut(list, ",")
-	return holdsAddress(first)
+	return isAddress(first)
 }
