@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 )
 
 // An entry that no request or call would match protects nothing, and nobody notices.
@@ -26,7 +27,7 @@ func CheckName(name string) error {
 		return errors.New(`* is not a wildcard: for every route use Default, AllRoutes or "/", and otherwise give each name an entry`)
 	case strings.ContainsFunc(name, unicode.IsSpace):
 		return errors.New(`a plain name has no space, and a pattern has a path, as in "GET /reports"`)
-	case strings.ContainsFunc(name, isInvisible):
+	case visible(name) != name:
 		if _, err := new(Table).Add(visible(name), Enforced); err != nil {
 			return fmt.Errorf("the name holds an invisible character, and without it: %w", err)
 		}
@@ -42,7 +43,7 @@ func checkPattern(pattern string) error {
 	if len(pattern) > MaxLength {
 		return fmt.Errorf("the pattern is longer than %d bytes", MaxLength)
 	}
-	if strings.ContainsFunc(pattern, isInvisible) {
+	if visible(pattern) != pattern {
 		return errors.New("the pattern holds an invisible character (percent-encode one that is meant)")
 	}
 	method, host, path := cut(pattern)
@@ -128,9 +129,22 @@ func checkPath(path string) error {
 	return nil
 }
 
-func isInvisible(r rune) bool { return !unicode.IsPrint(r) }
-
-func visible(text string) string { return strings.Join(strings.FieldsFunc(text, isInvisible), "") }
+// visible returns text without its invisible characters. It keeps a joiner that follows
+// a character outside ASCII, since Persian and Indic words and emoji are spelled with those.
+func visible(text string) string {
+	var kept strings.Builder
+	mayJoin := false
+	for text != "" {
+		r, size := utf8.DecodeRuneInString(text)
+		isJoiner := unicode.Is(unicode.Join_Control, r)
+		if unicode.IsPrint(r) || isJoiner && mayJoin {
+			kept.WriteString(text[:size])
+		}
+		mayJoin = unicode.IsPrint(r) && r > unicode.MaxASCII
+		text = text[size:]
+	}
+	return kept.String()
+}
 
 // registeredAt matches the source position in a ServeMux panic, which would point
 // into this file.

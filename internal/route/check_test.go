@@ -126,3 +126,23 @@ func TestAnApplicationsMethodThatLooksLikeASlipLoadsWithADoubt(t *testing.T) {
 		assert.Contains(t, Doubt(pattern, Enforced), "check its spelling")
 	}
 }
+
+func TestAJoinerThatSpellsAWordOrAnEmojiLoads(t *testing.T) {
+	const persian = "می\u200cخواهم"
+	for _, entry := range []string{"/" + persian, persian, "/👩\u200d💻"} {
+		var table Table
+		_, err := table.Add(entry, Enforced)
+		require.NoError(t, err)
+		found, _ := table.Match(nil, Query{Route: entry})
+		assert.Len(t, found, 1, entry)
+	}
+	for entry, want := range map[string]string{
+		"/" + persian + "/:id": "/" + persian + "/{id}",
+		"/log\u200cin":         "/login",
+		"/é\u200b\u200d":       "/é",
+	} {
+		_, err := new(Table).Add(entry, Enforced)
+		require.Error(t, err, entry)
+		assert.Equal(t, want, hint(t, err.Error()))
+	}
+}
