@@ -120,7 +120,7 @@ func FuzzHints(f *testing.F) {
 }
 
 func TestAnApplicationsMethodThatLooksLikeASlipLoadsWithADoubt(t *testing.T) {
-	for _, pattern := range []string{"WATCH /pods", "BATCH /x", "SET /x"} {
+	for _, pattern := range []string{"WATCH /pods", "BATCH /x", "SET /x", "TRACK /", "MGET /x", "MPUT /x", "MDELETE /x"} {
 		_, err := new(Table).Add(pattern, Enforced)
 		require.NoError(t, err)
 		assert.Contains(t, Doubt(pattern, Enforced), "check its spelling")

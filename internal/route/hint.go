@@ -54,7 +54,7 @@ func suggest(pattern string) string {
 }
 
 // lookAlikeMethods are one letter from a standard method, but are words that applications use as methods.
-var lookAlikeMethods = []string{"WATCH", "BATCH", "MATCH", "SET", "READ"}
+var lookAlikeMethods = []string{"WATCH", "BATCH", "MATCH", "SET", "READ", "TRACK", "MGET", "MPUT", "MDELETE"}
 
 // intendedMethod returns the standard method of which method is a misspelling. It
 // leaves any other as it is, since an application may have methods of its own.
