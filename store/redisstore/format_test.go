@@ -178,6 +178,20 @@ func TestMarkOutlivesAChargeByTheFirstRelease(t *testing.T) {
 	assert.EqualValues(t, 1, a.Used)
 }
 
+// The first release charges a mark as if it were a count, and its receipts hold the whole epoch.
+func TestMarkThatTheFirstReleaseHasChargedKeepsItsEpoch(t *testing.T) {
+	c := newClocked(t)
+	ch := ofKind(store.Daily, 7, 100)
+	before := take(t, c, costing(5, ch))[0].Receipt
+	require.NoError(t, c.Reset(t.Context(), []store.Key{ch.Key}))
+	c.holds(keyOf7("day"), "5243 ab57185c5000 01a31bcb3800 000000000000")
+	c.plant(keyOf7("day"), "5243 ab57185c5000 01a31bcb3800 000000000008")
+
+	adjust(t, c, settlement(ch, 5, before))
+	take(t, c, ch)
+	c.holds(keyOf7("day"), "5243 ab57185c5000 01a31bcb3800 000000000009")
+}
+
 func TestRestoreOnlyRaisesTheUseOnceTheLedgerIsLost(t *testing.T) {
 	c := newClocked(t)
 	ch := ofKind(store.Daily, 7, 100)

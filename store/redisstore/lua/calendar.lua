@@ -106,14 +106,15 @@ local function open(step)
       step.failure = CORRUPT
     elseif bits < 0 or bits >= 2 * HAS_ANCHOR or step.span > 0 and opening(epoch) < ends - 2 * step.span then
       sum.state = ends > now and FOREIGN or PLAIN
+    elseif bits % HAS_ANCHOR == VACANT and used > 0 then
+      -- An earlier release has charged a reset's mark. Its receipts hold every bit of the
+      -- epoch, so none may change, and those from before the reset must not match.
+      sum.state = ends > now and FOREIGN or PLAIN
     elseif ends > now or ends == 0 and opening(epoch) + step.span > now then
       epoch = epoch - bits * STATE_UNIT
       sum.state = bits % HAS_ANCHOR
       sum.anchored = bits >= HAS_ANCHOR
       sum.opened = opening(epoch)
-    end
-    if sum.state == VACANT and used > 0 then -- An earlier release has charged it since.
-      sum.state = MARKED
     end
     sum.stored_end = ends
     if ends > now and sum.state ~= VACANT then
