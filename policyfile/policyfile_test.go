@@ -105,6 +105,14 @@ routes:
 	}, got.Routes)
 }
 
+func TestANoteMayLookLikeAComment(t *testing.T) {
+	for _, note := range []string{"ticket\u00a0#12", "a // b"} {
+		got, err := policyfile.Parse([]byte(`{"overrides": [{key: ann, block: true, note: ` + note + `}]}`))
+		require.NoError(t, err)
+		assert.Equal(t, note, got.Overrides[0].Note)
+	}
+}
+
 func parseRate(text string) (ratelimit.Quota, error) {
 	p, err := policyfile.Parse([]byte("default: " + strconv.QuoteToASCII(text)))
 	if err != nil {

@@ -100,12 +100,13 @@ func (f *file) text(n *yaml.Node) (string, bool) {
 		f.fail(n.Line, "a single value belongs here, not a list or mapping")
 		return "", false
 	}
-	if v.Style == 0 && f.isJSON && jsonComment.MatchString(v.Value) {
-		// YAML would make the comment a part of the name beside it.
+	// YAML makes what is no comment to it a part of the text beside it, which spoils all but a note.
+	bare := v.Style == 0 && f.key != "note"
+	if bare && f.isJSON && jsonComment.MatchString(v.Value) {
 		f.fail(n.Line, "JSON has no comments")
 		return "", false
 	}
-	if v.Style == 0 && oddComment.MatchString(v.Value) {
+	if bare && oddComment.MatchString(v.Value) {
 		f.fail(n.Line, "the space before # is not a plain one, so no comment starts there")
 		return "", false
 	}

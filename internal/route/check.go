@@ -101,7 +101,7 @@ func checkHost(host string) error {
 
 // foreignWildcard matches a segment that holds a wildcard of another router, or a regular
 // expression. It leaves alone those that real URLs have, such as Products(1) and $metadata.
-var foreignWildcard = regexp.MustCompile(`[*<\[\\|]|^[:(]|^\+$|\.\+|^\.\.\.$|^%[sdv]$|^\$(?:\{|\d$|\w*(?i:id)$)`)
+var foreignWildcard = regexp.MustCompile(`[*<\\|]|\[[^\]]|^[:(]|^\+$|\.\+|^\.\.\.$|^%[sdv]$|^\$(?:\{|\d$|\w*(?i:id)$)`)
 
 func checkPath(path string) error {
 	parts := splitTemplate(path)

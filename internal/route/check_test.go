@@ -73,7 +73,7 @@ func TestSoundEntriesLoadWithoutADoubt(t *testing.T) {
 	for _, entry := range []string{
 		"/", "/{$}", "GET  /u/{id}/{rest...}", "QUERY /search", "PROPFIND /dav/", "PURGE /", "Api.example.test/", "localhost/x",
 		"[::1]/", "192.0.2.1/", "/odata/$metadata", "/Products(1)", "/v1/books:batchGet", "/.well-known/", "/c++", "/@me", "/café",
-		"/a%2Ab", "/a%3Cb", "sms", "sms.send", "SEARCH", "/pkg.Service/Method",
+		"/list[]", "/a%2Ab", "/a%3Cb", "sms", "sms.send", "SEARCH", "/pkg.Service/Method",
 	} {
 		e, err := new(Table).Add(entry, Enforced)
 		require.NoError(t, err, entry)
