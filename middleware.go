@@ -120,11 +120,17 @@ func (l *Limiter) beginWork(ctx context.Context, d *Decision, call Call) *work {
 	return wk
 }
 
-// endHandler finishes a handler's work. If its error is yet to be answered by a
-// framework, and the status matters, the work ends with that answer.
+// endHandler finishes a handler's work. If a framework is yet to send the response,
+// and the status matters, the work ends when that is sent.
 func (l *Limiter) endHandler(ctx context.Context, wk *work, response *respond.Watcher, status respond.Status) {
 	if wk.watched && !wk.hasStatus() && response.Unanswered() {
-		finishLate := func(code int) { wk.finish(ctx, respond.Status{Code: code}) }
+		finishLate := func(code int) {
+			if code == adapt.Unwritten {
+				wk.finish(ctx, status)
+			} else {
+				wk.finish(ctx, respond.Status{Code: code})
+			}
+		}
 		if adapt.Await(ctx, finishLate) {
 			return
 		}

@@ -6,12 +6,16 @@ import (
 	"time"
 )
 
+// Unwritten stands for the 200 that a framework sends when nobody has set a status. The
+// limiter then goes by its own rules for a handler that wrote nothing.
+const Unwritten = -1
+
 // lateWait is how long a status is waited for. Middleware further out may swallow an
 // error and write nothing, and no framework tells of a request's end.
 const lateWait = time.Second
 
 // Late carries a status that a framework writes after the limiter's middleware has
-// returned, as the answer to a handler's error. It is safe for concurrent use.
+// returned, such as the answer to a handler's error. It is safe for concurrent use.
 type Late struct {
 	mu       sync.Mutex
 	expected bool

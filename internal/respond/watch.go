@@ -143,7 +143,14 @@ func pastDeadline(ctx context.Context) bool {
 }
 
 // Unanswered reports whether a status that is written from now on is the one that the client gets.
-func (wa *Watcher) Unanswered() bool { return !wa.begun.Load() && !wa.hungUp() && !wa.timedOut() }
+// A gRPC code is an answer, whatever status it is sent with.
+func (wa *Watcher) Unanswered() bool {
+	if wa.begun.Load() || wa.hungUp() || wa.timedOut() {
+		return false
+	}
+	_, isGRPC := grpcStatusOf(wa.w.Header())
+	return !isGRPC
+}
 
 // timedOut reports whether the writer is that of an [http.TimeoutHandler] whose time is
 // up. That writer fails only from a moment later, so its context is the surer sign.

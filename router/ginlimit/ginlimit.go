@@ -19,10 +19,10 @@ import (
 // Wrap turns [ratelimit.Limiter.Handler], or what [ratelimit.Limiter.Limit]
 // returns, into gin middleware. A refusal aborts the chain.
 //
-// Quota.Statuses goes by the status that gin commits, or else the last one set. If a
-// handler leaves only c.Errors, it goes by the first that middleware further out sets.
-// If none does within a second, there is no status and the charge stays. A status below
-// 400 that is left unsent beside c.Errors likewise counts only if none replaces it in that time.
+// Quota.Statuses goes by the status that gin sends, whichever middleware has set it. If a
+// handler leaves only c.Errors and nobody answers them, there is no status and the charge
+// stays. If middleware further out sends nothing for a second, the status that the handler
+// has set counts, unless that is below 400 beside c.Errors.
 func Wrap(mw func(http.Handler) http.Handler) gin.HandlerFunc {
 	limited := adapt.Apply(mw)
 	return func(c *gin.Context) {
@@ -34,7 +34,7 @@ func Wrap(mw func(http.Handler) http.Handler) gin.HandlerFunc {
 			c.Abort()
 		}
 		if ch.passage.Late.Awaited() {
-			c.Writer = &lateWriter{ResponseWriter: c.Writer, late: &ch.passage.Late}
+			ch.late.insertBeneath(c)
 		}
 	}
 }
@@ -77,6 +77,7 @@ type chain struct {
 	passage  adapt.Passage
 	gin      *gin.Context
 	writer   writer
+	late     lateWriter
 	admitted bool
 }
 
@@ -104,15 +105,28 @@ func (ch *chain) Next(w http.ResponseWriter, r *http.Request) {
 	}()
 	c.Next()
 
-	committed := ch.writer.reported || outer.Written()
-	answered := committed || ch.writer.proposed
-	failed := len(c.Errors) > 0
-	switch {
-	case failed && !answered:
-		ch.passage.Late.Expect()
-	case failed && !committed && outer.Status() < http.StatusBadRequest: // as when c.JSON cannot encode its value
-		ch.passage.Late.ExpectOr(outer.Status())
-	case answered || outer.Status() != http.StatusOK: // Otherwise the limiter's rules for an unwritten status apply.
+	if ch.writer.reported || outer.Written() {
 		ch.writer.report()
+		return
+	}
+	ch.expectLate(outer.Status())
+}
+
+// expectLate is for a status that gin has not sent yet, and that middleware further out may replace.
+func (ch *chain) expectLate(status int) {
+	late := &ch.passage.Late
+	ch.late = lateWriter{late: late}
+	failed := len(ch.gin.Errors) > 0
+	switch {
+	case failed && !ch.writer.proposed:
+		ch.late.leftover = status
+		late.Expect()
+	case failed && status < http.StatusBadRequest: // as when c.JSON cannot encode its value
+		late.Expect()
+	case !ch.writer.proposed && status == http.StatusOK:
+		ch.late.silent = true
+		late.ExpectOr(adapt.Unwritten)
+	default:
+		late.ExpectOr(status)
 	}
 }

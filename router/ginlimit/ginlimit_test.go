@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"log/slog"
 	"math"
 	"net/http"
 	"net/http/httptest"
@@ -144,18 +143,6 @@ func TestAStatusSetBeforeWrapIsNoAnswer(t *testing.T) {
 	assert.Equal(t, 429, get(t.Context(), e, "/").Code)
 }
 
-func TestAHandlerThatSetsNoStatusIsWarnedOf(t *testing.T) {
-	var log strings.Builder
-	e := gin.New()
-	e.Use(ginlimit.Wrap(newLimiter(t, ratelimit.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))}, "401").Handler))
-	e.GET("/ok", func(c *gin.Context) { c.Status(200) })
-	e.GET("/silent", func(*gin.Context) {})
-	get(t.Context(), e, "/ok")
-	assert.Empty(t, log.String())
-	get(t.Context(), e, "/silent")
-	assert.Contains(t, log.String(), "SetStatus")
-}
-
 func TestFinalHeadersOfAProxiedUpgrade(t *testing.T) {
 	e, limits := gin.New(), make(chan []string, 1)
 	e.Use(ginlimit.Wrap(newLimiter(t, ratelimit.Options{FinalHeaders: true}).Handler))
@@ -191,6 +178,74 @@ func TestTheAnswerToErrorsCountsInAnyOrder(t *testing.T) {
 			assert.Equal(t, status, get(t.Context(), e, "/").Code)
 			assert.Equal(t, status == 401, get(t.Context(), e, "/").Code == 429)
 		}
+	}
+}
+
+func TestAnAnswerThatReplacesTheHandlersCounts(t *testing.T) {
+	type own struct{ gin.ResponseWriter }
+	restoring := func(c *gin.Context) {
+		earlier := c.Writer
+		c.Writer = own{earlier}
+		c.Next()
+		c.Writer = earlier
+	}
+	for name, handler := range map[string]gin.HandlerFunc{
+		"nothing":             func(*gin.Context) {},
+		"a success":           func(c *gin.Context) { c.Status(204) },
+		"an error":            func(c *gin.Context) { _ = c.Error(io.EOF) },
+		"an error's status":   func(c *gin.Context) { c.Status(400); _ = c.Error(io.EOF) },
+		"a failure to render": func(c *gin.Context) { c.JSON(200, math.NaN()) },
+	} {
+		for _, sent := range []int{200, 401, 500} {
+			for _, between := range []gin.HandlersChain{nil, {restoring}} {
+				synctest.Test(t, func(t *testing.T) {
+					e := gin.New()
+					e.Use(func(c *gin.Context) { c.Next(); c.String(sent, "answer") })
+					e.Use(between...)
+					e.Use(ginlimit.Wrap(newLimiter(t, ratelimit.Options{}, "401").Handler))
+					e.GET("/", handler)
+					assert.Equal(t, sent, get(t.Context(), e, "/").Code)
+					assert.Equal(t, sent == 401, get(t.Context(), e, "/").Code == 429, "%s, then %d", name, sent)
+					time.Sleep(time.Minute)
+				})
+			}
+		}
+	}
+}
+
+func TestOnlyASuccessThatIsSentClears(t *testing.T) {
+	unencodable := func(c *gin.Context) { c.JSON(200, math.NaN()) }
+	noContent := func(c *gin.Context) { c.Status(204) }
+	nothing := func(*gin.Context) {}
+	grpcError := func(c *gin.Context) { c.Header("Grpc-Status", "16"); c.Status(200) }
+	for name, c := range map[string]struct {
+		handler, afterwards gin.HandlerFunc
+		used                int64
+	}{
+		"a success":           {noContent, nothing, 0},
+		"an assumed 200":      {nothing, nothing, 1},
+		"a replaced success":  {noContent, func(c *gin.Context) { c.Status(500) }, 1},
+		"an unanswered error": {func(c *gin.Context) { _ = c.Error(io.EOF) }, nothing, 2},
+		"a slow answer":       {unencodable, func(c *gin.Context) { time.Sleep(2 * time.Second); c.Status(500) }, 2},
+		"a gRPC error":        {grpcError, nothing, 2},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			quota := ratelimit.Quota{Limit: 5, Window: time.Hour, Statuses: []string{"401"}, ClearOn: []string{"2xx"}}
+			ann := func(*http.Request) (string, error) { return "ann", nil }
+			l, err := ratelimit.New(memstore.New(nil), ratelimit.Policy{}, &ratelimit.Options{User: ann})
+			require.NoError(t, err)
+			limit := ginlimit.Wrap(l.Limit("login", quota))
+			e := gin.New()
+			e.GET("/wrong", limit, func(c *gin.Context) { c.Status(401) })
+			e.GET("/", func(g *gin.Context) { g.Next(); c.afterwards(g) }, limit, c.handler)
+			get(t.Context(), e, "/wrong")
+			get(t.Context(), e, "/")
+			time.Sleep(time.Minute)
+			d, err := l.Peek(t.Context(), ratelimit.Call{User: "ann", Route: "login"})
+			require.NoError(t, err)
+			assert.Equal(t, c.used, d.Quotas[0].Used, name)
+			time.Sleep(time.Minute)
+		})
 	}
 }
 

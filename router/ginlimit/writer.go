@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"reflect"
 
 	"github.com/gin-gonic/gin"
 
@@ -63,17 +64,48 @@ func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 // Unwrap lets an [http.ResponseController] set deadlines.
 func (w *writer) Unwrap() http.ResponseWriter { return w.limiter }
 
-// lateWriter tells the limiter the status with which middleware further out answers c.Errors.
+// lateWriter tells the limiter the status that gin sends after Wrap has returned.
 type lateWriter struct {
-	gin.ResponseWriter
+	adapt.Relay
 	late *adapt.Late
+
+	silent   bool // the handler has left neither a status nor an error
+	leftover int  // the status that gin sends if nobody answers the handler's error
+}
+
+// insertBeneath puts w between gin's own writer and the server's. c.Writer would not
+// do: middleware may put an earlier one back, and gin sends its last status past it.
+// gin does not export that place. If it is not found, the limiter's wait for a status runs out.
+func (w *lateWriter) insertBeneath(c *gin.Context) {
+	own := reflect.ValueOf(c).Elem().FieldByName("writermem")
+	if own.Kind() != reflect.Struct {
+		return
+	}
+	field := own.FieldByName("ResponseWriter")
+	if !field.IsValid() || field.Type() != reflect.TypeFor[http.ResponseWriter]() || field.IsNil() {
+		return
+	}
+	place := (*http.ResponseWriter)(field.Addr().UnsafePointer())
+	w.Insert(place, w) // gin replaces it for the Context's next request
 }
 
 func (w *lateWriter) WriteHeader(code int) {
-	w.ResponseWriter.WriteHeader(code)
-	if code >= http.StatusOK {
-		w.late.Answer(w.Status())
+	switch {
+	case code == w.leftover: // It is an answer only if a body follows.
+	case code == http.StatusOK && w.silent:
+		w.late.Answer(adapt.Unwritten)
+	default:
+		w.late.Answer(code)
 	}
+	w.Relay.WriteHeader(code)
 }
 
-func (w *lateWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func (w *lateWriter) Write(b []byte) (int, error) {
+	w.late.Answer(w.leftover)
+	return w.Relay.Write(b)
+}
+
+// CloseNotify is for gin, which takes it for granted.
+func (w *lateWriter) CloseNotify() <-chan bool {
+	return w.ResponseWriter.(interface{ CloseNotify() <-chan bool }).CloseNotify()
+}
