@@ -109,7 +109,7 @@ func (ch *chain) Next(w http.ResponseWriter, r *http.Request) {
 		ch.writer.report()
 		return
 	}
-	ch.expectLate(outer.Status())
+	ch.expectLate(ch.writer.status())
 }
 
 // expectLate is for a status that gin has not sent yet, and that middleware further out may replace.
@@ -117,13 +117,14 @@ func (ch *chain) expectLate(status int) {
 	late := &ch.passage.Late
 	ch.late = lateWriter{late: late}
 	failed := len(ch.gin.Errors) > 0
+	proposed := ch.writer.proposed != 0
 	switch {
-	case failed && !ch.writer.proposed:
+	case failed && !proposed:
 		ch.late.leftover = status
 		late.Expect()
 	case failed && status < http.StatusBadRequest: // as when c.JSON cannot encode its value
 		late.Expect()
-	case !ch.writer.proposed && status == http.StatusOK:
+	case !proposed && status == http.StatusOK:
 		ch.late.silent = true
 		late.ExpectOr(adapt.Unwritten)
 	default:

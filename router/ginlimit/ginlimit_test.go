@@ -213,6 +213,29 @@ func TestAnAnswerThatReplacesTheHandlersCounts(t *testing.T) {
 	}
 }
 
+// holding keeps the status to itself, as middleware does that buffers a response.
+type holding struct {
+	gin.ResponseWriter
+	status int
+}
+
+func (w *holding) WriteHeader(status int)      { w.status = status }
+func (w *holding) Write(b []byte) (int, error) { return len(b), nil }
+
+func TestAStatusThatMiddlewareHoldsBackIsKeptAndCounts(t *testing.T) {
+	e := gin.New()
+	e.Use(func(c *gin.Context) {
+		held := &holding{ResponseWriter: c.Writer}
+		c.Writer = held
+		c.Next()
+		c.Writer = held.ResponseWriter
+		c.Status(held.status)
+	}, ginlimit.Wrap(newLimiter(t, ratelimit.Options{}, "401").Handler))
+	e.GET("/", func(c *gin.Context) { c.JSON(401, "no") })
+	assert.Equal(t, 401, get(t.Context(), e, "/").Code)
+	assert.Equal(t, 429, get(t.Context(), e, "/").Code)
+}
+
 func TestOnlyASuccessThatIsSentClears(t *testing.T) {
 	unencodable := func(c *gin.Context) { c.JSON(200, math.NaN()) }
 	noContent := func(c *gin.Context) { c.Status(204) }

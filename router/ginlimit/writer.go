@@ -16,22 +16,34 @@ import (
 // only proposes a status that a later call may replace.
 type writer struct {
 	gin.ResponseWriter
-	limiter            http.ResponseWriter // wraps the ResponseWriter
-	proposed, reported bool
+	limiter  http.ResponseWriter // wraps the ResponseWriter
+	proposed int                 // the last status, or 0
+	reported bool
 }
 
 func (w *writer) Header() http.Header { return w.limiter.Header() }
 
 func (w *writer) WriteHeader(code int) {
-	w.proposed = true
+	if code > 0 { // gin gives -1 to keep the status
+		w.proposed = code
+	}
 	w.ResponseWriter.WriteHeader(code)
+}
+
+// status returns the response's status so far. Status alone is not enough, since
+// middleware that buffers a response may keep the proposed one from gin.
+func (w *writer) status() int {
+	if w.proposed == 0 || w.Written() {
+		return w.Status()
+	}
+	return w.proposed
 }
 
 // report tells the limiter gin's status, once. It sends nothing to the client.
 func (w *writer) report() {
 	if !w.reported {
 		w.reported = true
-		w.limiter.WriteHeader(w.Status())
+		w.limiter.WriteHeader(w.status())
 	}
 }
 
