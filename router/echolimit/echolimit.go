@@ -30,7 +30,8 @@ func Wrap(mw func(http.Handler) http.Handler) echo.MiddlewareFunc {
 			original := c.Request()
 			defer func() { respond.CopyBack(original, c.Request()) }()
 			ch := &chain{echo: c, next: next, relay: adapt.Relay{ResponseWriter: c.Response()}}
-			limited.ServeHTTP(&ch.relay, ch.passage.Enter(ch, original))
+			c.SetRequest(ch.passage.Enter(ch, original)) // so that a form read by a key function outlasts a refusal
+			limited.ServeHTTP(&ch.relay, c.Request())
 			if late := &ch.passage.Late; late.Awaited() {
 				answerLate(late, ch.response)
 			}

@@ -247,6 +247,21 @@ func TestUploadIsLeftForTheServerToRemove(t *testing.T) {
 	assert.NotNil(t, r.MultipartForm)
 }
 
+func TestARefusedUploadThatAKeyFunctionHasReadIsLeftForTheServerToRemove(t *testing.T) {
+	user := func(r *http.Request) (string, error) { return r.PostFormValue("a"), nil }
+	e := echo.New()
+	e.Use(echolimit.Wrap(newLimiter(t, ratelimit.Options{User: user}).Handler))
+	e.POST("/", nothing)
+	for _, want := range []int{200, 429} {
+		r := httptest.NewRequest(http.MethodPost, "/", strings.NewReader("--b\r\nContent-Disposition: form-data; name=a\r\n\r\n1\r\n--b--\r\n"))
+		r.Header.Set("Content-Type", "multipart/form-data; boundary=b")
+		w := httptest.NewRecorder()
+		e.ServeHTTP(w, r)
+		assert.Equal(t, want, w.Code)
+		assert.NotNil(t, r.MultipartForm, want)
+	}
+}
+
 func TestStreamingAndHijacking(t *testing.T) {
 	e := echo.New()
 	received := make(chan struct{})

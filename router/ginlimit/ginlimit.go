@@ -29,7 +29,8 @@ func Wrap(mw func(http.Handler) http.Handler) gin.HandlerFunc {
 		original := c.Request
 		defer func() { respond.CopyBack(original, c.Request) }()
 		ch := &chain{gin: c}
-		limited.ServeHTTP(c.Writer, ch.passage.Enter(ch, original))
+		c.Request = ch.passage.Enter(ch, original) // so that a form read by a key function outlasts a refusal
+		limited.ServeHTTP(c.Writer, c.Request)
 		if !ch.admitted {
 			c.Abort()
 		}
