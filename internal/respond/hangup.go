@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 	"net/http"
+	"sync"
 )
 
 // maxReadAhead bounds what is kept of each held request's body.
@@ -20,26 +21,59 @@ func WatchForHangUp(r *http.Request) {
 	}
 	body := &readAhead{ReadCloser: r.Body, done: make(chan struct{})}
 	r.Body = body
-	go func() {
-		defer close(body.done)
-		_, body.err = body.start.ReadFrom(io.LimitReader(body.ReadCloser, maxReadAhead+1))
-	}()
+	go body.fill(io.LimitReader(body.ReadCloser, maxReadAhead+1))
 }
 
-// readAhead is a body whose start is read in the background.
+// readAhead is a body that is read in the background until its reader comes. That gets
+// each byte once it has arrived, since a client may wait for an answer before it sends more.
 type readAhead struct {
 	io.ReadCloser
-	done  chan struct{} // closed once start and err are set
-	start bytes.Buffer
-	err   error
+	done chan struct{} // closed once the background has stopped reading, and err is set
+	err  error
+
+	mu     sync.Mutex
+	start  bytes.Buffer
+	wanted bool // Read has been called
+}
+
+func (b *readAhead) fill(from io.Reader) {
+	defer close(b.done)
+	chunk := make([]byte, bytes.MinRead)
+	for {
+		n, err := from.Read(chunk)
+		wanted := b.put(chunk[:n])
+		if err != io.EOF { // which may be only the end of what is read ahead
+			b.err = err
+		}
+		if wanted || err != nil {
+			return
+		}
+	}
+}
+
+func (b *readAhead) put(p []byte) (wanted bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.start.Write(p)
+	return b.wanted
+}
+
+func (b *readAhead) take(p []byte) int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.wanted = true
+	return copy(p, b.start.Next(len(p)))
 }
 
 func (b *readAhead) Read(p []byte) (int, error) {
+	if n := b.take(p); n > 0 || len(p) == 0 {
+		return n, nil
+	}
 	<-b.done
-	switch {
-	case b.start.Len() > 0:
-		return b.start.Read(p)
-	case b.err != nil:
+	if n := b.take(p); n > 0 {
+		return n, nil
+	}
+	if b.err != nil {
 		return 0, b.err
 	}
 	return b.ReadCloser.Read(p)

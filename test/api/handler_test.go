@@ -242,6 +242,35 @@ func TestAGatewaySendsTheTighterHeadersOnce(t *testing.T) {
 	}
 }
 
+func TestAHeldStreamIsReadAsItArrives(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: quotas{{Limit: 1, Window: time.Second, Queue: time.Minute}}}, ratelimit.Options{})
+		h := l.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.CopyN(w, r.Body, int64(len("early, late")))
+		}))
+		h.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", nil))
+
+		body, client := io.Pipe()
+		defer func() { _ = client.Close() }()
+		w := httptest.NewRecorder()
+		served := make(chan struct{})
+		go func() {
+			defer close(served)
+			h.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/", body))
+		}()
+		_, _ = io.WriteString(client, "early, ")
+		time.Sleep(2 * time.Second)
+		_, _ = io.WriteString(client, "late")
+		select {
+		case <-served:
+			assert.Equal(t, "early, late", w.Body.String())
+		case <-time.After(time.Minute):
+			t.Error("the handler waits for more than it has asked for")
+		}
+		time.Sleep(time.Minute)
+	})
+}
+
 func TestABlockUntil9999HasALongRetryAfter(t *testing.T) {
 	block := ratelimit.Override{Key: "ann", Block: true, Until: date(t, "9999-12-31T00:00:00Z")}
 	l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Overrides: []ratelimit.Override{block}}, ratelimit.Options{OnLimited: ratelimit.ProblemJSON})
