@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 	"net/http"
+	"reflect"
 	"sync"
 )
 
@@ -21,7 +22,20 @@ func WatchForHangUp(r *http.Request) {
 	}
 	body := &readAhead{ReadCloser: r.Body, done: make(chan struct{})}
 	r.Body = body
-	go body.fill(io.LimitReader(body.ReadCloser, maxReadAhead+1))
+	go body.fill(io.LimitReader(body.ReadCloser, readAheadLimit(body.ReadCloser)))
+}
+
+// readAheadLimit keeps within an [http.MaxBytesReader]. A read past its limit writes to the
+// response's headers, and doing that beside the handler can end the process.
+func readAheadLimit(body io.Reader) int64 {
+	if reflect.TypeOf(body).String() != "*http.maxBytesReader" {
+		return maxReadAhead + 1
+	}
+	left := reflect.ValueOf(body).Elem().FieldByName("n")
+	if !left.CanInt() { // net/http has changed
+		return 0
+	}
+	return min(left.Int(), maxReadAhead+1)
 }
 
 // readAhead is a body that is read in the background until its reader comes. That gets

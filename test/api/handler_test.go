@@ -271,6 +271,28 @@ func TestAHeldStreamIsReadAsItArrives(t *testing.T) {
 	})
 }
 
+// Past its limit, a MaxBytesReader writes to the response's headers.
+func TestOnlyTheHandlerReadsAHeldBodyPastMaxBytes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: quotas{{Limit: 1, Window: time.Second, Queue: time.Minute}}}, ratelimit.Options{})
+		var body *strings.Reader
+		h := http.MaxBytesHandler(l.Handler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			synctest.Wait()
+			assert.GreaterOrEqual(t, body.Len(), len("too long"))
+			got, err := io.ReadAll(r.Body)
+			assert.Equal(t, "this is ", string(got))
+			assert.ErrorAs(t, err, new(*http.MaxBytesError))
+		})), int64(len("this is ")))
+		for range 2 {
+			body = strings.NewReader("this is too long")
+			w := httptest.NewRecorder()
+			h.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/", body))
+			assert.Equal(t, http.StatusOK, w.Code)
+		}
+		time.Sleep(time.Minute)
+	})
+}
+
 func TestABlockUntil9999HasALongRetryAfter(t *testing.T) {
 	block := ratelimit.Override{Key: "ann", Block: true, Until: date(t, "9999-12-31T00:00:00Z")}
 	l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Overrides: []ratelimit.Override{block}}, ratelimit.Options{OnLimited: ratelimit.ProblemJSON})
