@@ -23,6 +23,19 @@ const (
 	headerRetryAfter = "Retry-After"
 )
 
+// respell moves the headers that describe quotas to their canonical keys. Code that wants
+// "X-RateLimit-Limit" on the wire indexes the map with that, and both keys would be sent.
+func respell(h http.Header) {
+	for name, values := range h {
+		for _, canonical := range [...]string{headerLimit, headerRemaining, headerReset, headerPolicy, headerState} {
+			if len(name) == len(canonical) && name != canonical && strings.EqualFold(name, canonical) {
+				h[canonical] = append(h[canonical], values...)
+				delete(h, name)
+			}
+		}
+	}
+}
+
 // Quota is what the headers can say of one quota.
 type Quota struct {
 	Name             string // only the draft's fields show it
@@ -59,6 +72,9 @@ func (r *Report) shows() bool { return r.X || len(r.Policy) > 0 }
 func Describe(h http.Header, r *Report, enclosing *Watcher) {
 	if !r.shows() {
 		return
+	}
+	if r.Refused { // no Watcher follows
+		respell(h)
 	}
 	stacked := len(h) > 0 && (h[headerLimit] != nil || h[headerPolicy] != nil)
 	r.shown = r.Binding.tightness()

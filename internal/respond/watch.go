@@ -89,6 +89,10 @@ func (wa *Watcher) restoreHeaders() {
 	h := wa.w.Header()
 	wa.mu.Lock()
 	defer wa.mu.Unlock()
+	if wa.ours.fields == (fields{}) {
+		return
+	}
+	respell(h)
 	if wa.ours.limit != "" {
 		wa.ours.restoreX(h)
 	}

@@ -242,6 +242,29 @@ func TestAGatewaySendsTheTighterHeadersOnce(t *testing.T) {
 	}
 }
 
+func TestHeadersInAnotherSpellingAppearOnce(t *testing.T) {
+	for _, name := range []string{"X-RateLimit-Remaining", "x-ratelimit-remaining"} {
+		for theirs, want := range map[string]string{"4000": "1", "0": "0"} {
+			l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: hourly(2)}, ratelimit.Options{})
+			h := l.Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.Header()[name] = []string{theirs} }))
+			s := serveOver(t, false, h)
+			_, header, err := s.get(t.Context())
+			require.NoError(t, err)
+			assert.Equal(t, []string{want}, header.Values(name))
+
+			s = serveOver(t, false, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				w.Header()[name] = []string{"4000"}
+				h.ServeHTTP(w, r)
+			}))
+			for range 2 { // admitted, then refused
+				_, header, err = s.get(t.Context())
+				require.NoError(t, err)
+				assert.Equal(t, []string{"0"}, header.Values(name))
+			}
+		}
+	}
+}
+
 func TestAHeldStreamIsReadAsItArrives(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: quotas{{Limit: 1, Window: time.Second, Queue: time.Minute}}}, ratelimit.Options{})
