@@ -387,7 +387,20 @@ func (g *Guard) claim(id countID, kind store.Kind) (b *backlog, writes []write, 
 		b.writing = make(chan struct{})
 	}
 	g.memory.tidy(b, now)
+	postponeAlerts(writes, b)
 	return b, writes, nil
+}
+
+// postponeAlerts leaves the alerts to the last write of a backlog. Until then the count may
+// hold estimates whose progress has lapsed, and whose settlements or renewals are yet to come.
+func postponeAlerts(writes []write, b *backlog) {
+	more := slices.ContainsFunc(b.entries, func(e *entry) bool { return !e.is(out) })
+	for i := range writes {
+		last := i == len(writes)-1 && !more
+		if !last && writes[i].Op != store.Restore { // which notes those that have fired already
+			writes[i].Alerts = nil
+		}
+	}
 }
 
 func (g *Guard) unclaim(id countID, b *backlog) {

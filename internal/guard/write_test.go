@@ -617,3 +617,29 @@ func TestAPeekWithAnAnchorIsNotTakenForAMovedEnd(t *testing.T) {
 		assert.Empty(in, in.log.String())
 	})
 }
+
+func TestAWriteBackFiresNoAlertOnAnEstimateThatItCorrects(t *testing.T) {
+	for _, running := range []int{3, 2 * store.MaxChanges} {
+		run(t, func(in instance) {
+			q := monthly('a', int64(running)*100).metered(100)
+			q.Alerts = []int{10, 50}
+			var fired atomic.Int64 // the sum of the percentages
+			var work []*guard.Charge
+			for range running {
+				c := q.charge()
+				c.Alert = func(percent int, _ store.Answer) { fired.Add(int64(percent)) }
+				require.True(in, in.decide(c))
+				work = append(work, c)
+			}
+
+			in.servers.fail('a', refusing)
+			for _, c := range work {
+				c.Settle(10)
+				require.Error(in, in.correct(c))
+			}
+			time.Sleep(time.Minute) // the store now takes the estimates as final
+			in.recover('a')
+			assert.EqualValues(in, 10, fired.Load())
+		})
+	}
+}
