@@ -81,6 +81,17 @@ func TestARefusalIsNotRepeatedAfterARefundOrForChargesInProgress(t *testing.T) {
 	})
 }
 
+func TestABucketsRefusalIsNotRepeatedUnderAnotherRate(t *testing.T) {
+	run(t, func(in instance) {
+		q := bucket('b', 1, 1)
+		q.Key.Window = time.Hour
+		in.admit(q)
+		assert.Equal(in, time.Hour, in.refusal(q).Answer.Wait)
+		q.Limit = 3600
+		assert.Equal(in, time.Second, in.refusal(q).Answer.Wait)
+	})
+}
+
 func TestTheOutageOfAServerThatReturnsUnderAnotherNameEnds(t *testing.T) {
 	run(t, func(in instance) {
 		in.servers.fail('a', frozen)

@@ -183,7 +183,7 @@ func (v *view) judge(c *Charge, now time.Duration) verdict {
 	if !v.last.sure(v.terms, now) && !v.last.stillRefuses(&c.Charge, now) {
 		least.stored = 0
 	}
-	if c.Anchored && c.Anchor.UnixMilli() != v.last.anchor { // which may have started a new cycle
+	if c.Anchored && timing(&c.Quota) != v.last.timing { // which may have started a new cycle
 		least.stored = 0
 	}
 	return verdict{

@@ -35,9 +35,11 @@ type seen struct {
 	trustUntil time.Duration
 	banUntil   time.Duration
 
-	// The identity and the end of a calendar count, and the anchor that it was asked with.
-	epoch             uint64
-	periodEnd, anchor int64
+	// The identity and the end of a calendar count.
+	epoch     uint64
+	periodEnd int64
+	// timing is that of the quota that it was asked with.
+	timing int64
 
 	// asks is the shard's as of this answer. A question with no higher number was out at the same time.
 	asks uint64
@@ -108,7 +110,7 @@ func (s *seen) record(t *terms, r *reply, isNew bool, asks uint64) (accepted boo
 	s.epoch = r.Epoch
 	s.periodEnd = r.End
 	s.capacity = t.Capacity()
-	s.anchor = t.Anchor.UnixMilli()
+	s.timing = timing(&t.Quota)
 	s.heard = r.heard
 	s.ask = uint32(r.ask)
 	s.asks = asks
@@ -299,7 +301,7 @@ func (s *seen) refused(c *store.Charge, r *reply) {
 // repeat returns the answer that the store would give to a refused request, if that is known.
 func (s *seen) repeat(c *store.Charge, now time.Duration) (a store.Answer, known bool) {
 	banned := now < s.banUntil
-	sameTerms := c.Capacity() == s.capacity && c.Anchor.UnixMilli() == s.anchor
+	sameTerms := c.Capacity() == s.capacity && timing(&c.Quota) == s.timing
 	if now >= s.trustUntil || c.CountDenied || !sameTerms || banned && c.Ban == nil {
 		return a, false
 	}
@@ -319,6 +321,15 @@ func (s *seen) repeat(c *store.Charge, now time.Duration) (a store.Answer, known
 		a.Wait = store.Never
 	}
 	return a, true
+}
+
+// timing returns the term that decides when a count's room comes back, and is not in its
+// key: a bucket's rate, or a calendar count's anchor.
+func timing(q *store.Quota) int64 {
+	if q.Key.Kind == store.Bucket {
+		return q.Limit
+	}
+	return q.Anchor.UnixMilli()
 }
 
 // fits reports whether a count with this use has room for the charge.
