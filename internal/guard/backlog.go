@@ -281,6 +281,16 @@ func (b *backlog) takeOldest(units int64) {
 	}
 }
 
+// startCycle ends the unsent entries from before an anchor that is not in the future. The
+// store leaves them out of the anchor's period, so no later charge may join them.
+func (b *backlog) startCycle(anchor, now time.Duration) {
+	for _, e := range b.entries {
+		if e.at < anchor && anchor <= now && e.unsent() {
+			e.end = min(e.end, anchor)
+		}
+	}
+}
+
 // void gives up the entries, since their count has been emptied.
 func (b *backlog) void() {
 	for _, e := range b.entries {

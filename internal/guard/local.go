@@ -53,6 +53,9 @@ func (g *Guard) view(t *terms, now time.Duration) view {
 	if t.Key.Kind == store.Bucket {
 		v.refillEntries(now)
 	}
+	if t.Anchored && t.Key.Kind != store.Lifetime {
+		v.backlog.startCycle(t.Anchor.Sub(g.start), now)
+	}
 	return v
 }
 

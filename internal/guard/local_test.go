@@ -269,6 +269,24 @@ func TestANewAnchorInAnOutageIsNotToldToWaitOutTheOldCycle(t *testing.T) {
 	})
 }
 
+func TestACycleThatStartsInAnOutageHasNothingOfTheLast(t *testing.T) {
+	for _, before := range []int{6, 10} {
+		run(t, func(in instance) {
+			q := monthly('a', 10)
+			q.Anchor = time.Now().Add(-time.Hour)
+			q.Anchored = true
+			in.servers.fail('a', refusing)
+			in.admitted(q, before)
+			time.Sleep(time.Minute)
+
+			q.Anchor = time.Now()
+			assert.Equal(in, 2, in.admitted(q, 2))
+			in.recover('a')
+			assert.EqualValues(in, 2, in.stored(q).Used)
+		})
+	}
+}
+
 func TestHealthCountsEveryChargeOfABusyCount(t *testing.T) {
 	run(t, func(in instance) {
 		in.servers.fail('a', refusing)
