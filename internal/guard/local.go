@@ -64,7 +64,7 @@ func (g *Guard) view(t *terms, now time.Duration) view {
 func (v *view) refillEntries(now time.Duration) {
 	b := v.backlog
 	if v.last.used > 0 {
-		b.refilled = max(b.refilled, v.last.ends)
+		b.refilled = max(b.refilled, v.last.fullAt(v.terms))
 	}
 	tokens := v.refill(now-b.refilled, v.parts)
 	b.takeOldest(tokens)
@@ -78,6 +78,16 @@ func (v *view) refillEntries(now time.Duration) {
 	}
 	if debt == 0 {
 		b.refilled = max(b.refilled, now)
+	}
+}
+
+// refillPart has the store refill the part of a token that is left over, since entries
+// hold only whole ones. It does so by the age of the first units that are added.
+func (v *view) refillPart(writes []write, now time.Duration) {
+	first := slices.IndexFunc(writes, func(w write) bool { return w.Op == store.Add })
+	if first >= 0 {
+		age := max(0, now-v.backlog.refilled) / time.Duration(v.parts)
+		writes[first].Age = age.Truncate(time.Millisecond)
 	}
 }
 

@@ -438,3 +438,22 @@ func TestAnOutageForgivesNoBucketsDebt(t *testing.T) {
 		assert.InDelta(in, 18_400, in.stored(q).Used, 2)
 	})
 }
+
+func TestABucketKeepsThePartOfATokenThatRefilledInAnOutage(t *testing.T) {
+	for stored := range 2 {
+		run(t, func(in instance) {
+			q := bucket('a', 3, 1)
+			q.Key.Window = time.Minute
+			full := time.Now().Add(time.Duration(2*stored+1) * time.Minute)
+			for range 2 * stored {
+				in.admit(q)
+				time.Sleep(25 * time.Second)
+			}
+			in.servers.fail('a', refusing)
+			in.admit(q)
+			time.Sleep(time.Until(full) - 10*time.Second)
+			in.recover('a')
+			assert.Equal(in, time.Until(full), in.stored(q.costing(3)).Wait)
+		})
+	}
+}

@@ -258,6 +258,15 @@ func (s *seen) usedAt(t *terms, at time.Duration) int64 {
 	return max(0, used)
 }
 
+// fullAt returns when a bucket has refilled the seen use. That is sooner than ends if part
+// of a token had come back already.
+func (s *seen) fullAt(t *terms) time.Duration {
+	if s.grows == 0 || s.assumed > 0 {
+		return s.ends
+	}
+	return after(s.grows, t.refillTime(min(s.used, s.capacity)-1, 1))
+}
+
 // sure reports whether usedAt is the store's use, and not just a bound on it. Of a log, only
 // the end of its oldest charge is known.
 func (s *seen) sure(t *terms, at time.Duration) bool {

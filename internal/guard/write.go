@@ -370,7 +370,7 @@ func (g *Guard) claim(id countID, kind store.Kind) (b *backlog, writes []write, 
 	}
 	now := g.now()
 	t := new(b.terms)
-	g.view(t, now) // which gives a bucket its refill
+	v := g.view(t, now) // which gives a bucket its refill
 	for _, o := range b.orders {
 		if !o.out {
 			o.out = true
@@ -382,6 +382,9 @@ func (g *Guard) claim(id countID, kind store.Kind) (b *backlog, writes []write, 
 			break
 		}
 		writes = e.appendWrite(writes, s, write{terms: t, claimed: true}, now)
+	}
+	if kind == store.Bucket {
+		v.refillPart(writes, now)
 	}
 	if len(writes) > 0 {
 		b.writing = make(chan struct{})
