@@ -82,6 +82,8 @@ var (
 		`ERR unknown command|ERR max number of clients) `)
 	// Redis refuses a script's first write with these, and never a later one.
 	writeRefusal = regexp.MustCompile(`(?:^|: -?)(?:OOM|READONLY|NOREPLICAS|MISCONF) `)
+	// Older servers give only the line of a command that they deny.
+	atClock = regexp.MustCompile(fmt.Sprintf(`@user_script:%d\b`, clockLine()))
 
 	quotedCommand  = regexp.MustCompile("(?:run the|command) ['`]([\\w|]+)['`]")
 	deniedCommand  = regexp.MustCompile(`NOPERM |ACL failure|user executing the script`)
@@ -96,7 +98,22 @@ func wroteNothing(err error) bool {
 		return failedOperation(err) == "dial" // after a redirection
 	}
 	text := reply.Error()
-	return writeRefusal.MatchString(text) || rejection.MatchString(text) && !strings.Contains(text, "user_script")
+	return writeRefusal.MatchString(text) || rejection.MatchString(text) && !strings.Contains(text, "user_script") || readDenied(text)
+}
+
+// readDenied reports whether an ACL has denied TIME or GETRANGE to a script. A script runs
+// both before its first write, and rights do not change while it runs.
+func readDenied(text string) bool {
+	isRead := atClock.MatchString(text) || commandIn(text) == "GETRANGE"
+	return isRead && deniedCommand.MatchString(text) && !deniedKey.MatchString(text)
+}
+
+// commandIn returns the command that a reply names, or "".
+func commandIn(text string) string {
+	if named := quotedCommand.FindStringSubmatch(text); named != nil {
+		return strings.ToUpper(named[1])
+	}
+	return ""
 }
 
 // causes explains the replies that an operator can act on. The codes are looked
@@ -121,10 +138,7 @@ const (
 func describe(reply redis.Error) string {
 	// The reply to an unknown command repeats its arguments, such as a password.
 	text, _, _ := strings.Cut(reply.Error(), ", with args")
-	command := ""
-	if named := quotedCommand.FindStringSubmatch(text); named != nil {
-		command = strings.ToUpper(named[1])
-	}
+	command := commandIn(text)
 	denied := deniedCommand.MatchString(text)
 	missing := missingCommand.MatchString(text)
 	switch {

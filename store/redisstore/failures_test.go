@@ -2,6 +2,7 @@ package redisstore_test
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -46,6 +47,28 @@ func TestRejectedCallIsNotAppliedAndNamesTheCure(t *testing.T) {
 				assert.ErrorContains(t, err, fault.text)
 			}
 			assert.Empty(t, server.Keys())
+		})
+	}
+}
+
+func TestOnlyADeniedReadProvesThatAScriptWroteNothing(t *testing.T) {
+	for command, reads := range map[string]bool{"time": true, "getrange": true, "pexpire": false} {
+		t.Run(command, func(t *testing.T) {
+			server := redistest.Start(t, "--user", "app", "on", ">secret", "~*", "+@all")
+			s := storeAt(t, &redis.Options{Addr: server.Addr, Username: "app", Password: "secret"})
+			ch := charge(1, 100, time.Hour)
+			for range 30 { // A long log is written in place, and then given its TTL.
+				take(t, s, ch)
+				time.Sleep(time.Millisecond)
+			}
+
+			server.Do("acl", "setuser", "app", "-"+command)
+			for _, err := range failures(t, s, ch) {
+				require.ErrorContains(t, err, "+"+command)
+				assert.Equal(t, reads, errors.Is(err, store.ErrNotApplied))
+			}
+			server.Do("acl", "setuser", "app", "+"+command)
+			assert.Equal(t, reads, usedOf(t, s, ch) == 30)
 		})
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -215,15 +214,8 @@ func TestServerRefusesToWork(t *testing.T) {
 			for user, served := range map[string]int64{"ann": limit, "busy": 41, "cy": 0} {
 				wrong += math.Abs(float64(s.used(own(user)) - served))
 			}
-			if strings.Contains(name, "TIME") || strings.Contains(name, "GETRANGE") {
-				// A script that stops at a denied command may have written before it.
-				s.awaitLogged("dropped=")
-				assert.LessOrEqual(t, wrong, float64(s.dropped()))
-				assert.Equal(t, 1, strings.Count(s.logged(), "outage started"))
-			} else {
-				assert.Zero(t, wrong)
-				s.loggedOneOutage()
-			}
+			assert.Zero(t, wrong)
+			s.loggedOneOutage()
 			require.NoError(t, s.ResetAll(t.Context(), busy))
 		})
 	}

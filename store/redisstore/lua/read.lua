@@ -4,7 +4,8 @@ local function read(key, last)
   if type(value) ~= 'table' then
     return value
   elseif not string.find(value.err, 'WRONGTYPE', 1, true) then
-    error(value.err)
+    -- Older servers do not name the command, by which errors.go knows that nothing was written.
+    error(value.err .. " (command 'getrange')")
   end
   return nil
 end
