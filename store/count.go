@@ -194,6 +194,9 @@ const (
 	// Clear empties the count and its confirmed and in-progress units, voids its receipts,
 	// and starts the steps of its lock-out again. A ban that is running runs on. A calendar
 	// count keeps its end, and is marked against Restore.
+	//
+	// It was decided Age ago. If a sliding count has been charged since, only the earlier
+	// units are taken off. A lock-out that has run since stays, as the first step.
 	Clear
 	// Set is a Clear after which the count holds exactly Units, charged now. It is not for slots.
 	Set

@@ -193,8 +193,8 @@ type order struct {
 
 func (o *order) change(t *terms, now time.Duration) store.Change {
 	ch := store.Change{Op: o.op, Quota: t.Quota, Units: min(o.units, store.MaxUnits), Epoch: o.epoch}
+	ch.Age = max(0, now-o.at).Truncate(time.Millisecond)
 	if o.op == store.Lock {
-		ch.Age = max(0, now-o.at).Truncate(time.Millisecond)
 		ch.Lease = o.end - o.at
 	}
 	if o.periodEnd != 0 {

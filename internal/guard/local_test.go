@@ -344,6 +344,24 @@ func TestARightPasswordClearsInAnOutageToo(t *testing.T) {
 	})
 }
 
+func TestAClearThatIsWrittenLateSparesTheFailuresSince(t *testing.T) {
+	run(t, func(in instance) {
+		q := logins(time.Minute, time.Hour)
+		in.guess(q, 1)
+		in.servers.fail('a', refusing)
+		right := in.admit(q)
+		right.Refund()
+		right.Clear()
+		_ = in.correct(right)
+		time.Sleep(time.Minute)
+
+		in.servers.fail('a', well)
+		in.another(0).guess(q, 1)
+		in.recover('a')
+		assert.EqualValues(in, 1, in.stored(q).Used)
+	})
+}
+
 func TestRefusalsThatCountKeepACallerOutLocally(t *testing.T) {
 	run(t, func(in instance) {
 		q := hourly('a', 2)

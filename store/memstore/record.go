@@ -172,10 +172,10 @@ func (r *record) change(a *store.Answer, ch *store.Change, now int64) {
 	case store.Renew:
 		a.Receipt = r.renew(ch, now)
 	case store.Clear:
-		r.clear(now)
+		r.clear(then, now)
 	case store.Set:
 		r.follow(q, now)
-		r.clear(now)
+		r.clear(now, now)
 		a.Receipt = r.add(q, addition{units: ch.Units, at: now}, false, now)
 	case store.Restore:
 		if isCalendar {
@@ -219,9 +219,23 @@ func (r *record) empty(now int64) {
 	r.progress = nil
 }
 
-func (r *record) clear(now int64) {
+// emptyThrough is empty as of an earlier time. A log keeps what it has been charged since.
+func (r *record) emptyThrough(then, now int64) {
+	l, isLog := r.count.(*log)
+	if isLog && then < now && l.after(then) < len(l.entries) {
+		l.drop(l.after(then))
+		return
+	}
 	r.empty(now)
-	if r.ban != nil {
+}
+
+func (r *record) clear(then, now int64) {
+	r.emptyThrough(then, now)
+	switch {
+	case r.ban == nil:
+	case then < now && then < r.ban.until:
+		r.ban.steps = min(r.ban.steps, 1)
+	default:
 		r.ban.stepsUntil = longAgo
 	}
 }

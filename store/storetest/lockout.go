@@ -13,6 +13,7 @@ var lockoutContract = []namedTest{
 	{"Lockout/Steps", onFakeClock(lockoutSteps)},
 	{"Lockout/EmptyingStartsTheStepsAgain", onFakeClock(emptyingStartsTheStepsAgain)},
 	{"Lockout/LockTakesAStep", onFakeClock(lockTakesAStep)},
+	{"Lockout/LateClearSparesWhatCameSince", onFakeClock(lateClearSparesWhatCameSince)},
 }
 
 // lockingOut returns a charge on a new count of two a day, with lock-outs of 1, 10 and 60 minutes.
@@ -98,4 +99,30 @@ func lockTakesAStep(s *session) {
 	s.lock(ch, time.Minute, day+time.Hour)
 	s.lock(ch, 10*time.Minute, 2*time.Hour)
 	s.sitOut(time.Hour, ch)
+}
+
+func lateClearSparesWhatCameSince(s *session) {
+	clearAged := func(ch store.Charge, age time.Duration) int64 {
+		return s.adjust(store.Change{Op: store.Clear, Quota: ch.Quota, Age: age}).Used
+	}
+	ch := s.sliding(100, day)
+	for range 40 {
+		s.admit(ch)
+		s.sleep(time.Second)
+	}
+	assert.EqualValues(s, 40, clearAged(ch, time.Hour))
+	assert.EqualValues(s, 29, clearAged(ch, 30*time.Second))
+	assert.EqualValues(s, 2, clearAged(ch, 3*time.Second))
+	s.used(2, ch)
+	assert.Zero(s, clearAged(ch, time.Second))
+
+	ch = s.lockingOut()
+	s.sitOut(time.Minute, ch)
+	s.sleep(time.Minute)
+	s.sitOut(10*time.Minute, ch)
+	clearAged(ch, 10*time.Minute+time.Second)
+	s.sitOut(10*time.Minute, ch)
+	s.sleep(time.Minute)
+	clearAged(ch, time.Second)
+	s.sitOut(time.Minute, ch)
 }

@@ -158,13 +158,16 @@ local function end_pause(step)
   end
 end
 
--- forgive forgets the confirmed units and the lock-outs so far.
-local function forgive(step)
+-- forgive forgets the lock-outs so far, but for one that has run since a time, if that is given.
+-- The confirmed units go too, unless the count has spared some.
+local function forgive(step, time, spared)
   local ban = step.ban
   ban.changed = ban.changed or ban.confirmed ~= '' or ban.lockouts > 0
-  ban.confirmed = ''
-  ban.latest = 0
-  ban.lockouts = 0
+  if not spared then
+    ban.confirmed = ''
+    ban.latest = 0
+  end
+  ban.lockouts = time and ban.ends > time and math.min(ban.lockouts, 1) or 0
 end
 
 -- tally adds units that count until ends to the confirmations, and returns the sum that counts

@@ -24,10 +24,11 @@ local function renew(step)
   end
 end
 
-local function clear(step)
-  step.kind.clear(step)
+local function clear(step, age)
+  local time = age > 0 and now - age
+  local spared = step.kind.clear(step, time)
   if step.ban then
-    use('ban').forgive(step)
+    use('ban').forgive(step, time, spared)
   end
 end
 
@@ -39,9 +40,9 @@ return function(step)
   elseif op == RENEW then
     renew(step)
   elseif op == CLEAR then
-    clear(step)
+    clear(step, age)
   elseif op == SET then
-    clear(step)
+    clear(step, 0)
     add(step, 0)
   elseif op == LOCK and has(step, HAS_BAN) then
     use('ban').lock(step, now - age, lease)

@@ -54,9 +54,9 @@ local function keep(step, log, n)
   end
 end
 
--- trim drops the entries that have expired. The newest has not.
-local function trim(step, log)
-  keep(step, log, search(step, log, now - step.span, 0))
+-- trim drops the entries up to a time. The newest must be later.
+local function trim(step, log, time)
+  keep(step, log, search(step, log, time, 0))
 end
 
 local function wait(step, units)

@@ -172,7 +172,7 @@ local function open(step)
     time = time, total = total, floor_time = floor_time, floor_total = floor_total, oldest = oldest, changed = false,
   }
   if oldest + step.span <= now then
-    use('log').trim(step, log)
+    use('log').trim(step, log, now - step.span)
   end
   return log
 end
@@ -270,9 +270,15 @@ local function take_off(step, units, _, time)
   use('refund')(step, units, time)
 end
 
-local function clear(step)
-  step.count = empty(step.count.locked)
+local function clear(step, time)
+  local spares = time and step.count.time > time
+  if spares then
+    use('log').trim(step, step.count, time)
+  else
+    step.count = empty(step.count.locked)
+  end
   step.count.changed = true
+  return spares
 end
 
 return {

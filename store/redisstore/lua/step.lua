@@ -11,7 +11,8 @@
 --   wait        returns the time until some more units have left the count.
 --   charge_end  returns when a receipt's charge stops counting, or 0 if it is void.
 --   take_off    takes units off a receipt's charge, which still counts.
---   clear       empties the count and voids its receipts.
+--   clear       empties the count and voids its receipts. Given a time, a log that has been charged
+--               since drops only what came before, and returns true.
 
 local keys = KEYS
 local answers -- to the current request
