@@ -208,7 +208,7 @@ const (
 	Restore
 	// Lock starts a ban that was decided without the store Age ago, and lasts Lease from
 	// then, unless one is running. A lock-out takes its next step, even if it is over by now.
-	// That is at least the first step which lasts Lease.
+	// That is at least the first step which lasts Lease. It spares what was charged after its end.
 	Lock
 )
 

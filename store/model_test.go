@@ -25,6 +25,7 @@ type item struct {
 
 	unfinished, until int64 // the units in progress, and when that lapses
 
+	dropped    bool // its units have been taken off, and can be refunded no more
 	aged       bool
 	grossAfter int64 // of a bucket: all that had been charged, with this
 }
@@ -285,14 +286,29 @@ func (c *plainCount) stepsTaken() int {
 }
 
 func (m *model) startBan(c *plainCount, q store.Quota, end int64) {
+	c.nextBanAt = max(end, c.emptyAt())
 	if q.Ban.Lockout {
 		c.steps = c.stepsTaken() + 1
 		c.stepsEnd = end + c.window()
-		m.void(c)
+		c.nextBanAt = end
+		m.voidBefore(c, end)
 	}
 	c.banEnd = end
 	c.private = false
-	c.nextBanAt = max(end, c.emptyAt())
+}
+
+// voidBefore empties a sliding count, but for what was charged at a time or later.
+func (m *model) voidBefore(c *plainCount, at int64) {
+	if c.used() == 0 || c.emptyAt() < at+c.window() {
+		m.void(c)
+		return
+	}
+	for _, it := range c.items {
+		if it.ends < at+c.window() {
+			it.units = 0
+			it.dropped = true
+		}
+	}
 }
 
 func (m *model) hitLimit(c *plainCount, q store.Quota) {
@@ -480,6 +496,9 @@ func (m *model) settle(c *plainCount, ch store.Change, it *item, gone bool) {
 	}
 	if !c.counts(it) {
 		return
+	}
+	if it.dropped {
+		ch.Units = 0
 	}
 	c.total -= ch.Units
 	it.unfinished -= ch.Finished

@@ -80,13 +80,13 @@ func (r *record) stepsTaken(now int64) int {
 }
 
 func (r *record) startBan(q *store.Quota, until, now int64) {
-	next := &ban{until: until, stepsUntil: longAgo}
+	next := &ban{until: until, pausedUntil: max(until, r.count.emptyAt()), stepsUntil: longAgo}
 	if q.Ban.Lockout {
 		next.steps = r.stepsTaken(now) + 1
 		next.stepsUntil = until + q.Key.Window.Milliseconds()
-		r.empty(now)
+		next.pausedUntil = until
+		r.emptyThrough(until-1, now)
 	}
-	next.pausedUntil = max(until, r.count.emptyAt())
 	r.ban = next
 }
 

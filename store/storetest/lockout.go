@@ -13,6 +13,7 @@ var lockoutContract = []namedTest{
 	{"Lockout/Steps", onFakeClock(lockoutSteps)},
 	{"Lockout/EmptyingStartsTheStepsAgain", onFakeClock(emptyingStartsTheStepsAgain)},
 	{"Lockout/LockTakesAStep", onFakeClock(lockTakesAStep)},
+	{"Lockout/LateLockSparesWhatCameSince", onFakeClock(lateLockSparesWhatCameSince)},
 	{"Lockout/LateClearSparesWhatCameSince", onFakeClock(lateClearSparesWhatCameSince)},
 }
 
@@ -99,6 +100,19 @@ func lockTakesAStep(s *session) {
 	s.lock(ch, time.Minute, day+time.Hour)
 	s.lock(ch, 10*time.Minute, 2*time.Hour)
 	s.sitOut(time.Hour, ch)
+}
+
+func lateLockSparesWhatCameSince(s *session) {
+	ch := inProgress(s.lockingOut())
+	s.confirm(ch, s.admit(ch).Receipt)
+	s.sleep(time.Hour)
+	s.lock(ch, time.Minute, 2*time.Minute)
+	s.used(0, ch)
+
+	ch = inProgress(s.lockingOut())
+	s.confirm(ch, s.admit(ch).Receipt)
+	assert.EqualValues(s, 1, s.lock(ch, time.Minute, time.Minute).Used)
+	s.about(10*time.Minute, s.confirm(ch, s.admit(ch).Receipt))
 }
 
 func lateClearSparesWhatCameSince(s *session) {

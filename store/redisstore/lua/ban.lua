@@ -130,16 +130,20 @@ local function lock(step, began, lasts)
     earlier = math.max(earlier, steps_before(step, lasts))
   end
   ban.ends = began + (lasts or length(step, earlier + 1))
-  ban.lockouts = 0
+  ban.holds = ban.ends
   if has(step, LOCKOUT) then
     ban.lockouts = math.min(earlier + 1, MAX_STEPS)
-    step.kind.clear(step)
+    local spared = step.kind.clear(step, ban.ends <= now and ban.ends - 1)
+    if not spared then
+      ban.confirmed = ''
+      ban.latest = 0
+    end
     step.count.locked = ban.ends
-    ban.confirmed = ''
-    ban.latest = 0
+    ban.paused = ban.ends
+  else
+    ban.lockouts = 0
+    ban.paused = math.max(ban.ends, empty_at(step))
   end
-  ban.holds = ban.ends
-  ban.paused = math.max(ban.ends, empty_at(step))
   ban.changed = true
 end
 
