@@ -174,7 +174,8 @@ const (
 	// admitted Age ago. A sliding count adds them at that time or at that of its newest entry,
 	// whichever is later. If their window or period has passed, nothing is added. A bucket
 	// adds what it would not have refilled since, had it been full. Add is not for slots.
-	// Under InProgress the units are in progress.
+	// Under InProgress the units are in progress. A calendar count that has been open since
+	// they were admitted takes them whatever the Anchor.
 	Add Op = iota + 1
 	// Settle takes Units, which may be 0, off the charge that Receipt names. It ends the
 	// progress of Finished units of that charge. It does nothing if the charge has expired

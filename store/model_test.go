@@ -235,7 +235,8 @@ func (m *model) add(c *plainCount, ch store.Charge, age time.Duration) *item {
 		c.gross += it.units
 		it.grossAfter = c.gross
 	default:
-		if start, _ := period(ch.Quota); it.at < start {
+		wasOpen := c.open && c.opened <= it.at
+		if start, _ := period(ch.Quota); it.at < start && !wasOpen {
 			return nil
 		}
 		if !c.open {

@@ -121,7 +121,8 @@ func (c *calendar) describe(a *store.Answer, q *store.Quota, now int64) {
 }
 
 func (c *calendar) add(q *store.Quota, a addition, now int64) store.Receipt {
-	if a.at < now {
+	wasOpen := c.open && openedAt(c.epoch) <= a.at
+	if a.at < now && !wasOpen {
 		if start, _ := period(q, now); a.at < start {
 			return store.Receipt{}
 		}

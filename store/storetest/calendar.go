@@ -13,6 +13,7 @@ var calendarContract = []namedTest{
 	{"Calendar/KeepsItsEnd", calendarKeepsItsEnd},
 	{"Calendar/Corrections", calendarCorrections},
 	{"Calendar/AddWithAge", calendarAddWithAge},
+	{"Calendar/AddGoesByTheOpenCount", onFakeClock(addGoesByTheOpenCount)},
 	{"Calendar/MonthEnds", onFakeClock(calendarMonthEnds)},
 	{"Calendar/Lifetime", onFakeClock(lifetime)},
 	{"Calendar/ExpectedEpoch", expectedEpoch},
@@ -94,6 +95,14 @@ func calendarAddWithAge(s *session) {
 	assert.Zero(s, s.add(ch, 1, 61*time.Minute).Receipt)
 	s.used(1, ch)
 	s.about(23*time.Hour, s.refuse(ch).Wait)
+}
+
+func addGoesByTheOpenCount(s *session) {
+	ch := s.calendar(store.Daily, 10, time.Hour)
+	s.admit(anchored(ch, -12*time.Hour))
+	s.sleep(2 * time.Hour) // A day has ended since, but not the count's.
+	assert.EqualValues(s, 2, s.add(ch, 1, 90*time.Minute).Used)
+	assert.Zero(s, s.add(ch, 1, 3*time.Hour).Receipt)
 }
 
 func calendarMonthEnds(s *session) {

@@ -147,7 +147,8 @@ end
 
 local function add(step, units, age)
   local sum = step.count
-  if age > 0 and (now - age < period(step) or step.failure) then
+  local was_open = sum.epoch > 0 and sum.opened and sum.opened <= now - age
+  if age > 0 and not was_open and (now - age < period(step) or step.failure) then
     return nil
   elseif sum.epoch == 0 then
     begin(step, sum, sum.state == VACANT and MARKED or PLAIN)
