@@ -63,6 +63,8 @@ const (
 	unanswered
 	// listed says that the entry is in its count's backlog.
 	listed
+	// endsWithCount says that the entry has no anchor, and its end is the one that the store gave its count.
+	endsWithCount
 )
 
 // is reports whether any of these flags is set.
@@ -83,8 +85,9 @@ func (e *entry) unsent() bool { return e.have == 0 && !e.is(out|closed|mayHold) 
 
 // nextOp returns the operation that brings the store nearer to the entry, or 0 if none is needed.
 func (e *entry) nextOp(kind store.Kind, now time.Duration) store.Op {
-	// Whether a period has ended is for the store's clock to say.
-	if e.is(closed) || now >= e.end && !kind.Calendar() {
+	// Whether a period has ended is for the store's clock to say, but an Add names its period only by an anchor.
+	storeDecides := kind.Calendar() && (e.have > 0 || !e.is(endsWithCount))
+	if e.is(closed) || now >= e.end && !storeDecides {
 		return 0
 	}
 	if kind == store.InFlight {
@@ -245,6 +248,7 @@ func (b *backlog) join(e *entry, coarse bool) *entry {
 		}
 		other.at = max(other.at, e.at)
 		other.end = max(other.end, e.end)
+		other.set(endsWithCount, other.is(endsWithCount) && e.is(endsWithCount))
 		other.want += e.want
 		other.confirmed += e.confirmed
 		other.charges++

@@ -140,6 +140,7 @@ func (g *Guard) newEntry(t *terms, at time.Duration) *entry {
 		// The store's clock is the one that ends a period.
 		if known := g.memory.shard(t.id).lastSeen(t.id, at); known != nil && known.epoch != 0 && at < known.ends {
 			e.end = known.ends
+			e.set(endsWithCount, !t.Anchored)
 			break
 		}
 		_, end := t.Key.Kind.Period(t.Anchor, g.start.Add(at))

@@ -198,7 +198,12 @@ func (m *memory) needBacklog(t *terms, now time.Duration) *backlog {
 		(*backlogs)[t.id] = b
 	}
 	m.dropAlerts(b)
+	earlier := b.Quota
 	b.terms = *t
+	if earlier.Anchored && !t.Anchored { // A request without an anchor does not move the period.
+		b.Anchor = earlier.Anchor
+		b.Anchored = true
+	}
 	if b.alert != nil {
 		m.alerts.Add(1)
 	}

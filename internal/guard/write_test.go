@@ -223,6 +223,25 @@ func TestAPeriodEndsInAnOutageEvenIfItsLimitIsZero(t *testing.T) {
 	})
 }
 
+func TestChargesWithoutAnAnchorEndWithTheirAnchoredCount(t *testing.T) {
+	for _, anchoredInOutage := range []int{0, 5} {
+		run(t, func(in instance) {
+			plain := monthly('a', 100)
+			anchored := plain
+			anchored.Anchor = time.Now().Add(time.Minute).AddDate(0, -1, 0)
+			anchored.Anchored = true
+			in.admit(anchored)
+			in.servers.fail('a', refusing)
+			in.admitted(anchored, anchoredInOutage)
+			in.admitted(plain, 20)
+			time.Sleep(2 * time.Minute)
+			in.admit(plain)
+			in.recover('a')
+			assert.EqualValues(in, 1, in.stored(plain).Used)
+		})
+	}
+}
+
 func TestALostReplyIsReportedAndNeverRepeated(t *testing.T) {
 	run(t, func(in instance) {
 		q := monthly('a', 100).metered(10)
