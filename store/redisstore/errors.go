@@ -82,8 +82,6 @@ var (
 		`ERR unknown command|ERR max number of clients) `)
 	// Redis refuses a script's first write with these, and never a later one.
 	writeRefusal = regexp.MustCompile(`(?:^|: -?)(?:OOM|READONLY|NOREPLICAS|MISCONF) `)
-	// Older servers give only the line of a command that they deny.
-	atClock = regexp.MustCompile(fmt.Sprintf(`@user_script:%d\b`, clockLine()))
 
 	quotedCommand  = regexp.MustCompile("(?:run the|command) ['`]([\\w|]+)['`]")
 	deniedCommand  = regexp.MustCompile(`NOPERM |ACL failure|user executing the script`)
@@ -104,7 +102,8 @@ func wroteNothing(err error) bool {
 // readDenied reports whether an ACL has denied TIME or GETRANGE to a script. A script runs
 // both before its first write, and rights do not change while it runs.
 func readDenied(text string) bool {
-	isRead := atClock.MatchString(text) || commandIn(text) == "GETRANGE"
+	command := commandIn(text)
+	isRead := command == "TIME" || command == "GETRANGE"
 	return isRead && deniedCommand.MatchString(text) && !deniedKey.MatchString(text)
 }
 

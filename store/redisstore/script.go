@@ -35,12 +35,6 @@ func newScript(files ...string) *script {
 	return scriptOf(joinFiles("struct", "clock") + joinFiles(files...))
 }
 
-// clockLine returns the line on which every script reads the clock.
-func clockLine() int {
-	before, _, _ := strings.Cut(joinFiles("struct", "clock"), "call('TIME')")
-	return strings.Count(before, "\n") + 1
-}
-
 // joinFiles returns the named files of lua/, without their comments.
 func joinFiles(names ...string) string {
 	var source strings.Builder

@@ -4,8 +4,7 @@ local function read(key, last)
   if type(value) ~= 'table' then
     return value
   elseif not string.find(value.err, 'WRONGTYPE', 1, true) then
-    -- Older servers do not name the command, by which errors.go knows that nothing was written.
-    error(value.err .. " (command 'getrange')")
+    error(value.err .. " (command 'getrange')") -- named for the same reason as in clock.lua
   end
   return nil
 end
