@@ -207,6 +207,7 @@ func (l *Limiter) sleep(ctx context.Context, w *waitq.Waiter, c *caller, o *outc
 	imminent := false
 	if ch != nil {
 		hold := waitq.Hold{Key: ch.Key, Cost: ch.Cost, Answer: ch.Answer, Degraded: o.Degraded}
+		hold.Queued = len(ch.rule.Statuses) == 0
 		if !ch.Brief {
 			hold.Until = time.Now().Add(wait)
 		}
@@ -371,9 +372,8 @@ func (h *heldRequest) hold(ctx context.Context) {
 			if ctx.Err() != nil {
 				return
 			}
-			obstacle, _ := o.obstacle()
-			h.waitedFor(obstacle)
 		}
+		h.noteQueuing()
 		// The policy and the overrides may have changed meanwhile.
 		h.waiter.Reset()
 		l.prepare(ctx, &h.caller, o)
@@ -401,11 +401,17 @@ func (h *heldRequest) watchForHangUp() {
 	}
 }
 
-// waitedFor notes that the request has been waiting for a quota until now.
-func (h *heldRequest) waitedFor(ch *charge) {
-	if len(ch.rule.Statuses) == 0 {
-		h.queuedUntil = time.Now()
+// noteQueuing brings queuedUntil up to date after a sleep, in which quotas may have taken
+// turns at being in the way. It does not go past the longest Queue, so that every hold ends.
+func (h *heldRequest) noteQueuing() {
+	var longest time.Duration
+	for i := range h.outcome.charges {
+		if ch := &h.outcome.charges[i]; ch.mayHold() {
+			longest = max(longest, ch.rule.Queue)
+		}
 	}
+	until := earlier(h.waiter.QueuedUntil(), h.arrived.Add(longest))
+	h.queuedUntil = later(h.queuedUntil, until)
 }
 
 // deadline returns when a quota that refuses the request gives it up.
@@ -511,9 +517,6 @@ func (h *heldRequest) follow(ctx context.Context, place waitq.Place) (goOn bool)
 	if ctx.Err() != nil {
 		h.outcome.refuseBehind(place, 0)
 		return false
-	}
-	if place.Sure {
-		h.waitedFor(ch)
 	}
 	return true // even if its time seems up, since another count may be in the way by now
 }

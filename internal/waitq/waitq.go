@@ -51,6 +51,9 @@ type queue struct {
 	// cause is the count that last held up the first. Unlike hold, it stands while that
 	// waiter asks. It is zero if no count is known to be in the way.
 	cause store.Key
+	// queued says that the cause's hold was Queued. Otherwise queuedUntil is when the last such hold ended.
+	queued      bool
+	queuedUntil time.Time
 	// soonest is no later than any waiter's deadline. It is zero if none has one.
 	soonest time.Time
 }
@@ -68,6 +71,7 @@ type Hold struct {
 	Until    time.Time // zero if it is not known
 	Answer   store.Answer
 	Degraded bool
+	Queued   bool // the time spent behind it counts for [Waiter.QueuedUntil]
 }
 
 // Place is where a waiter stands.
@@ -339,7 +343,7 @@ func (w *Waiter) HeldUp(hold Hold) {
 		}
 		allShare := q.needs[hold.Key] == len(q.waiters)
 		if allShare || place == hold.Key {
-			q.cause = hold.Key
+			q.setCause(hold)
 		}
 		switch {
 		case !allShare && w.mayYield(place):
@@ -348,6 +352,23 @@ func (w *Waiter) HeldUp(hold Hold) {
 			q.setHold(hold)
 		}
 	}
+}
+
+// QueuedUntil returns when a Queued hold was last in the way of one of the waiter's
+// queues. That is now if one still is, and zero if none ever was.
+func (w *Waiter) QueuedUntil() (last time.Time) {
+	w.all.mu.Lock()
+	defer w.all.mu.Unlock()
+	for _, place := range w.places {
+		q := w.all.queues[place]
+		if q.queued {
+			return time.Now()
+		}
+		if q.queuedUntil.After(last) {
+			last = q.queuedUntil
+		}
+	}
+	return last
 }
 
 // Pass says that the waiter was admitted, and has left so many units of a count. The
@@ -464,6 +485,14 @@ func (q *queue) unitsAhead(w *Waiter, key store.Key) (units int64) {
 		units += cost
 	}
 	return units
+}
+
+func (q *queue) setCause(hold Hold) {
+	if q.queued {
+		q.queuedUntil = time.Now()
+	}
+	q.cause = hold.Key
+	q.queued = hold.Queued
 }
 
 func (q *queue) setHold(hold Hold) {

@@ -392,3 +392,30 @@ func TestAQueuesBoundIsThatOfTheCountInTheWay(t *testing.T) {
 		assert.EqualValues(t, 1000, held.Load())
 	})
 }
+
+func TestTheHoldForChargesInProgressRunsForAWholeQueueAtOnce(t *testing.T) {
+	bucket := ratelimit.Quota{Limit: 10, Window: time.Second, Burst: 1, Queue: time.Minute}
+	eachStore(t, func(t *testing.T, s store.Store) {
+		h := newLimiter(t, s, ratelimit.Policy{Default: quotas{bucket, fiveFailures}}).Handler(taking(time.Minute, 200))
+		a := newArrivals()
+		for range 10 {
+			a.send(t.Context(), h, "User", "ann")
+		}
+		for _, answer := range a.result()[5:] {
+			assert.Equal(t, "429 at 2.5s retry 1", answer)
+		}
+	})
+}
+
+func TestChargesInProgressThatComeAndGoDoNotShortenAQueue(t *testing.T) {
+	bucket := ratelimit.Quota{Limit: 10, Window: time.Second, Burst: 1, Queue: time.Minute}
+	synctest.Test(t, func(t *testing.T) {
+		h := newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: quotas{bucket, fiveFailures}}).Handler(taking(700*time.Millisecond, 200))
+		a := newArrivals()
+		for range 60 {
+			a.send(t.Context(), h, "User", "ann")
+			time.Sleep(37 * time.Millisecond)
+		}
+		assert.NotContains(t, fmt.Sprint(a.result()), "429")
+	})
+}
