@@ -388,11 +388,13 @@ func (h *heldRequest) ask(ctx context.Context) {
 	if !o.Allowed {
 		return
 	}
+	room := map[store.Key]int64{}
 	for i := range o.charges {
 		if ch := &o.charges[i]; ch.mayHold() {
-			h.waiter.Pass(ch.Key, ch.remaining())
+			room[ch.Key] = ch.remaining()
 		}
 	}
+	h.waiter.Pass(room)
 }
 
 func (h *heldRequest) watchForHangUp() {

@@ -13,6 +13,7 @@ package waitq
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -371,27 +372,49 @@ func (w *Waiter) QueuedUntil() (last time.Time) {
 	return last
 }
 
-// Pass says that the waiter was admitted, and has left so many units of a count. The
-// bounded waiters behind it that fit into those may all ask at once.
-func (w *Waiter) Pass(key store.Key, room int64) {
+// Pass says that the waiter was admitted, and has left so many units of each count. The
+// bounded waiters behind it that fit into all of those may ask at once.
+func (w *Waiter) Pass(room map[store.Key]int64) {
 	w.all.mu.Lock()
 	defer w.all.mu.Unlock()
-	q := w.all.queues[key]
 	// One that was passed itself cannot tell how much of the room its companions have taken since.
-	if q == nil || q.waiters[0] != w || w.passing {
+	if w.passing {
 		return
 	}
-	for _, next := range q.waiters[1:] {
-		cost, _ := next.cost(key)
-		if !next.bounded || cost > room {
-			q.short = true
-			return
+	for _, key := range w.places {
+		if q := w.all.queues[key]; q.waiters[0] == w {
+			left := maps.Clone(room)
+			allPassed := q.pass(left)
+			q.short = !allPassed || left[key] == 0
 		}
-		room -= cost
+	}
+}
+
+// pass lets those behind the first ask, up to one that does not fit. It takes what they need off room.
+func (q *queue) pass(room map[store.Key]int64) (all bool) {
+	for _, next := range q.waiters[1:] {
+		if !next.bounded || !next.takeFrom(room) {
+			return false
+		}
 		next.passed = true
 		next.wake()
 	}
-	q.short = room == 0
+	return true
+}
+
+// takeFrom reports whether the waiter fits into the counts that room has, and takes its units off them.
+func (w *Waiter) takeFrom(room map[store.Key]int64) bool {
+	for _, need := range w.needs {
+		left, known := room[need.Key]
+		if !known {
+			continue
+		}
+		if need.Cost > left {
+			return false
+		}
+		room[need.Key] = left - need.Cost
+	}
+	return true
 }
 
 // Leave gives up the waiter's place.

@@ -75,12 +75,12 @@ func TestAnAdmissionLetsThoseWhoFitAskAtOnce(t *testing.T) {
 		line = append(line, qs.ArriveBounded(time.Time{}))
 		assert.EqualValues(t, i, line[i].Turn(needs(a)).Units)
 	}
-	line[0].Pass(a, 2)
+	line[0].Pass(map[store.Key]int64{a: 2})
 	line[0].Leave()
 	assert.Equal(t, []bool{true, true, false}, []bool{first(line[1], a), first(line[2], a), first(line[3], a)})
 	assert.True(t, qs.Busy(needs(a)))
 
-	line[1].Pass(a, 2)
+	line[1].Pass(map[store.Key]int64{a: 2})
 	assert.False(t, first(line[3], a), "one that was passed has passed on the same room")
 	assert.False(t, first(line[2], a), "a pass is good for one turn")
 }

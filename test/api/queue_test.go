@@ -419,3 +419,17 @@ func TestChargesInProgressThatComeAndGoDoNotShortenAQueue(t *testing.T) {
 		assert.NotContains(t, fmt.Sprint(a.result()), "429")
 	})
 }
+
+func TestAQueueKeepsItsOrderWhereASecondCountHasLessRoom(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		l := newLimiter(t, s, ratelimit.Policy{Default: quotas{{Limit: 50, Window: 5 * time.Second, Queue: time.Minute}, fiveFailures}})
+		for range 50 {
+			send(l.Handler(answering(200)), "GET /", "User", "ann")
+		}
+		a := newArrivals()
+		for range 50 {
+			a.send(t.Context(), l.Handler(taking(time.Minute, 200)), "User", "ann")
+		}
+		assert.NotContains(t, fmt.Sprint(a.result()[:5]), "429")
+	})
+}
