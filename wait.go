@@ -358,7 +358,10 @@ func (h *heldRequest) hold(ctx context.Context) {
 			}
 		case !o.asked:
 			h.ask(ctx)
-			if o.asked && !o.Allowed && !h.canWait(ctx, o.charges) {
+			if !o.asked { // it has failed, or its client has gone
+				return
+			}
+			if !o.Allowed && !h.canWait(ctx, o.charges) {
 				h.refuse(ctx)
 				return
 			}
@@ -384,7 +387,7 @@ func (h *heldRequest) hold(ctx context.Context) {
 // once, so that a queue drains faster than one round trip a request.
 func (h *heldRequest) ask(ctx context.Context) {
 	o := &h.outcome
-	h.limiter.inTurn(ctx, o, h.limiter.try)
+	h.limiter.inTurn(ctx, o, h.tryUnlessGone)
 	if !o.Allowed {
 		return
 	}
@@ -395,6 +398,16 @@ func (h *heldRequest) ask(ctx context.Context) {
 		}
 	}
 	h.waiter.Pass(room)
+}
+
+// tryUnlessGone charges nothing for a client that has hung up while its request waited to ask.
+func (h *heldRequest) tryUnlessGone(ctx context.Context, o *outcome) {
+	i := slices.IndexFunc(o.charges, func(ch charge) bool { return ch.mayHold() })
+	if ctx.Err() != nil && i >= 0 {
+		o.refuseBehind(waitq.Place{Key: o.charges[i].Key}, 0)
+		return
+	}
+	h.limiter.try(ctx, o)
 }
 
 func (h *heldRequest) watchForHangUp() {

@@ -433,3 +433,18 @@ func TestAQueueKeepsItsOrderWhereASecondCountHasLessRoom(t *testing.T) {
 		assert.NotContains(t, fmt.Sprint(a.result()[:5]), "429")
 	})
 }
+
+func TestAClientThatHangsUpDuringAnotherInstancesTurnIsNotCharged(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		p := ratelimit.Policy{Default: quotas{{Limit: 1, InFlight: true, Queue: time.Minute}, {Limit: 9, Window: time.Hour, Name: "total"}}}
+		l := newLimiter(t, s, p, ratelimit.Options{Instances: 2})
+		leaving, hangUp := context.WithCancel(t.Context())
+		time.AfterFunc(2020*time.Millisecond, hangUp)
+		a := newArrivals()
+		for _, ctx := range []context.Context{t.Context(), t.Context(), leaving} {
+			a.send(ctx, l.Handler(taking(1005*time.Millisecond, 200)), "User", "ann") // it ends between two polls
+		}
+		assert.Equal(t, []string{"200 at 1.005s", "200 at 2.01s", "429 at 2.02s retry 1"}, a.result())
+		assert.EqualValues(t, 2, used(t, l, ann)["total"])
+	})
+}
