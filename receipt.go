@@ -85,6 +85,7 @@ type meters struct {
 	call  Call
 	route string
 	list  []meter
+	due   []Settlement // oldest first; it belongs to the receipt's lock
 }
 
 // meter is one meter of an admission, even if no quota has counted it.
@@ -201,11 +202,15 @@ func (rc *receipt) release(ctx context.Context) error {
 	})
 }
 
-// correct sends a correction to the store, and then tells Options.OnSettled. Alerts come
-// last, so that a refund from Options.OnAlert is reported after the cost that it takes back.
+// correct sends a correction to the store, and then tells Options.OnSettled and Options.OnAlert.
+// A refund from either of them is reported after the costs that it takes back.
 func (rc *receipt) correct(ctx context.Context, k correction) error {
-	alerts, settlements, err := rc.send(ctx, k)
-	for _, s := range settlements {
+	alerts, err := rc.send(ctx, k)
+	for rc.meters != nil {
+		s, due := rc.nextSettlement()
+		if !due {
+			break
+		}
 		rc.limiter.opts.OnSettled(ctx, s)
 	}
 	for _, a := range alerts {
@@ -214,8 +219,20 @@ func (rc *receipt) correct(ctx context.Context, k correction) error {
 	return err
 }
 
-// send is the part of correct that holds the lock. It returns the alerts and settlements that are due.
-func (rc *receipt) send(ctx context.Context, k correction) ([]Alert, []Settlement, error) {
+// nextSettlement takes the oldest settlement that is yet to be reported.
+func (rc *receipt) nextSettlement() (s Settlement, due bool) {
+	rc.mu.Lock()
+	defer rc.mu.Unlock()
+	if len(rc.meters.due) == 0 {
+		return Settlement{}, false
+	}
+	s = rc.meters.due[0]
+	rc.meters.due = rc.meters.due[1:]
+	return s, true
+}
+
+// send is the part of correct that holds the lock. It notes the settlements that are due, and returns the alerts.
+func (rc *receipt) send(ctx context.Context, k correction) ([]Alert, error) {
 	rc.mu.Lock()
 	defer rc.mu.Unlock()
 	if k.spends {
@@ -232,10 +249,9 @@ func (rc *receipt) send(ctx context.Context, k correction) ([]Alert, []Settlemen
 	err := storeError(rc.limiter.guard.Correct(ctx, concerned))
 	alerts := rc.charges.releaseAlerts()
 	if rc.meters == nil || k.meter == nil {
-		return alerts, nil, err
+		return alerts, err
 	}
 
-	var settlements []Settlement
 	for i := range rc.meters.list {
 		m := &rc.meters.list[i]
 		cost, due, costErr := k.meter(m)
@@ -243,12 +259,12 @@ func (rc *receipt) send(ctx context.Context, k correction) ([]Alert, []Settlemen
 			continue
 		}
 		m.reported = true
-		settlements = append(settlements, Settlement{
+		rc.meters.due = append(rc.meters.due, Settlement{
 			Call: rc.meters.call, Route: rc.meters.route, Meter: m.name, Estimate: m.estimate,
 			Cost: cost, Err: cmp.Or(costErr, err), Quotas: rc.charges.usageOf(m.name),
 		})
 	}
-	return alerts, settlements, err
+	return alerts, err
 }
 
 // usageOf describes the counts of one meter.

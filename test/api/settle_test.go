@@ -222,3 +222,20 @@ func TestADecisionThatWentThroughJSONCorrectsNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestARefundFromOnSettledIsReportedAfterEveryCost(t *testing.T) {
+	var l *ratelimit.Limiter
+	var d ratelimit.Decision
+	var reports []string
+	opts := ratelimit.Options{Meters: map[string]func(*http.Request) int64{"in": nil, "out": nil}}
+	opts.OnSettled = func(ctx context.Context, s ratelimit.Settlement) {
+		reports = append(reports, fmt.Sprint(s.Meter, " ", s.Cost))
+		assert.NoError(t, l.Refund(ctx, d))
+	}
+	l = newLimiter(t, memstore.New(nil), ratelimit.Policy{Default: quotas{
+		{Limit: 99, Window: time.Hour, Name: "in", Meter: "in", Cost: 5}, {Limit: 99, Window: time.Hour, Name: "out", Meter: "out", Cost: 7},
+	}}, opts)
+	d = allow(t, l, ann)
+	require.NoError(t, l.Run(t.Context(), d, func(context.Context) error { return nil }))
+	assert.Equal(t, []string{"in 5", "out 7", "in 0", "out 0"}, reports)
+}
