@@ -368,8 +368,8 @@ func (a *alerter) hold(alert Alert) bool {
 	return a.holding
 }
 
-// holdAlerts keeps alerts from the application while a receipt is locked, since
-// Options.OnAlert may correct that receipt.
+// holdAlerts keeps alerts from the application while a receipt is locked or a waiter
+// heads a queue, since Options.OnAlert may correct that receipt or wait in that queue.
 func (list charges) holdAlerts() {
 	for i := range list {
 		if a := list[i].alerter; a != nil {

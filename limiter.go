@@ -294,13 +294,16 @@ func (l *Limiter) take(ctx context.Context, o *outcome) {
 }
 
 // ask has the guard make all of the charges or none. Dry runs alone fail no request.
+// The alerts of charges that were made are left to observe.
 func (l *Limiter) ask(ctx context.Context, o *outcome) (charged bool, err error) {
 	if len(o.charges) == 0 {
 		return true, nil
 	}
-	o.charges.lendContext(ctx)
-	defer o.charges.takeContextBack()
+	o.charges.holdAlerts()
 	charged, err = l.guard.Decide(ctx, o.look, o.charges.forGuard())
+	if !charged {
+		l.raise(ctx, o.charges.releaseAlerts())
+	}
 	if err != nil && !o.charges.enforced() {
 		l.logFailure(ctx, dryRunLeftOut, storeError(err))
 		o.charges = nil
@@ -337,10 +340,20 @@ func (o *outcome) read(allowed bool) {
 	}
 }
 
+// observe tells Options.OnAlert and Options.Observe of a decision.
 func (l *Limiter) observe(ctx context.Context, c *caller, o *outcome) {
+	l.raise(ctx, o.charges.releaseAlerts())
 	if l.opts.Observe != nil {
 		elapsed := l.clock.Now().Sub(c.start)
 		l.opts.Observe(ctx, Event{Call: c.Call, Decision: o.Decision, Err: o.err, Elapsed: elapsed, BlockedBy: o.blockedBy})
+	}
+}
+
+// raise hands alerts to Options.OnAlert. They do not get the end of ctx, since an alert
+// that is dropped never comes again.
+func (l *Limiter) raise(ctx context.Context, alerts []Alert) {
+	for _, a := range alerts {
+		l.opts.OnAlert(context.WithoutCancel(ctx), a)
 	}
 }
 

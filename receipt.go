@@ -213,9 +213,7 @@ func (rc *receipt) correct(ctx context.Context, k correction) error {
 		}
 		rc.limiter.opts.OnSettled(ctx, s)
 	}
-	for _, a := range alerts {
-		rc.limiter.opts.OnAlert(context.WithoutCancel(ctx), a)
-	}
+	rc.limiter.raise(ctx, alerts)
 	return err
 }
 

@@ -45,10 +45,13 @@ func (l *Limiter) Wait(ctx context.Context, c Call) (Decision, error) {
 		var wait time.Duration // as far as it is known
 		switch {
 		case place.First:
-			l.attempt(ctx, &who, &o)
+			l.attempt(ctx, &o)
 			if o.err != nil || o.Allowed {
+				w.Leave() // so that nobody waits for the application's functions
+				l.observe(ctx, &who, &o)
 				return o.Decision, o.err
 			}
+			l.observe(ctx, &who, &o)
 			last = o.Decision
 			_, wait = o.obstacle()
 		case !place.Hold.Until.IsZero():
@@ -87,7 +90,7 @@ func (list charges) needs(test func(*charge) bool) (needs []waitq.Need) {
 }
 
 // attempt is one of Wait's decisions.
-func (l *Limiter) attempt(ctx context.Context, c *caller, o *outcome) {
+func (l *Limiter) attempt(ctx context.Context, o *outcome) {
 	for i := range o.charges {
 		ch := &o.charges[i]
 		ch.StartsNoBan = ch.Ban != nil
@@ -95,7 +98,6 @@ func (l *Limiter) attempt(ctx context.Context, c *caller, o *outcome) {
 	if !o.decided() {
 		l.inTurn(ctx, o, l.takeUnlessDone)
 	}
-	l.observe(ctx, c, o)
 }
 
 // inTurn takes a waiter's charges, once other instances have had their chance at the room that it has freed.

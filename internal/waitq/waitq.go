@@ -417,10 +417,13 @@ func (w *Waiter) takeFrom(room map[store.Key]int64) bool {
 	return true
 }
 
-// Leave gives up the waiter's place.
+// Leave gives up the waiter's place. It does nothing a second time.
 func (w *Waiter) Leave() {
 	w.all.mu.Lock()
 	defer w.all.mu.Unlock()
+	if _, waiting := w.all.waiters[w]; !waiting {
+		return
+	}
 	w.standIn(nil)
 	delete(w.all.waiters, w)
 	if w.counted {

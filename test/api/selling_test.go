@@ -376,3 +376,19 @@ func usedByLabel(t *testing.T, l *ratelimit.Limiter) map[string]int64 {
 	}
 	return got
 }
+
+func TestOnAlertCanWaitOnTheCountThatRaisedIt(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		var l *ratelimit.Limiter
+		opts := ratelimit.Options{OnAlert: func(ctx context.Context, _ ratelimit.Alert) {
+			ctx, cancel := context.WithTimeout(ctx, time.Minute)
+			defer cancel()
+			_, err := l.Wait(ctx, ann)
+			assert.NoError(t, err)
+		}}
+		l = newLimiter(t, s, ratelimit.Policy{Default: quotas{{Limit: 10, Period: ratelimit.Daily, Alerts: []int{10}}}}, opts)
+		_, err := l.Wait(t.Context(), ann)
+		require.NoError(t, err)
+		assert.Equal(t, map[string]int64{"": 2}, used(t, l, ann))
+	})
+}
