@@ -259,8 +259,7 @@ func (l *Limiter) takeAndDeliver(ctx context.Context, o outcome, answered chan<-
 	case answered <- o:
 	case <-ctx.Done():
 		if rc := o.receipt; rc != nil {
-			rc.meters = nil    // the application never saw this admission
-			_ = rc.refund(ctx) // the guard makes it later if it fails now
+			rc.withdraw(ctx)
 		}
 	}
 }
@@ -340,13 +339,25 @@ func (o *outcome) read(allowed bool) {
 	}
 }
 
-// observe tells Options.OnAlert and Options.Observe of a decision.
+// observe tells Options.OnAlert and Options.Observe of a decision. If either panics,
+// nobody will serve an admission or end its work, so it is given back.
 func (l *Limiter) observe(ctx context.Context, c *caller, o *outcome) {
-	l.raise(ctx, o.charges.releaseAlerts())
+	alerts := o.charges.releaseAlerts()
+	if alerts == nil && l.opts.Observe == nil {
+		return
+	}
+	returned := false
+	defer func() {
+		if !returned && o.receipt != nil {
+			o.receipt.withdraw(ctx)
+		}
+	}()
+	l.raise(ctx, alerts)
 	if l.opts.Observe != nil {
 		elapsed := l.clock.Now().Sub(c.start)
 		l.opts.Observe(ctx, Event{Call: c.Call, Decision: o.Decision, Err: o.err, Elapsed: elapsed, BlockedBy: o.blockedBy})
 	}
+	returned = true
 }
 
 // raise hands alerts to Options.OnAlert. They do not get the end of ctx, since an alert

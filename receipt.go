@@ -173,14 +173,17 @@ func (rc *receipt) settle(ctx context.Context, name string, cost int64) error {
 }
 
 func (rc *receipt) refund(ctx context.Context) error {
-	return rc.correct(ctx, correction{
-		charge: func(ch *charge) bool {
-			ch.Refund()
-			return true
-		},
-		meter:  (*meter).refund,
-		spends: true,
-	})
+	return rc.correct(ctx, correction{charge: refundCharge, meter: (*meter).refund, spends: true})
+}
+
+// withdraw is refund for an admission that never reached its caller, and so has no cost to report.
+func (rc *receipt) withdraw(ctx context.Context) {
+	_ = rc.correct(ctx, correction{charge: refundCharge, spends: true}) // the guard makes it later if it fails now
+}
+
+func refundCharge(ch *charge) bool {
+	ch.Refund()
+	return true
 }
 
 // refund notes that the meter's cost is given back, which is reported once.

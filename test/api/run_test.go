@@ -283,3 +283,22 @@ func TestRunRefundsADecisionWhoseLeaseHasEnded(t *testing.T) {
 		assert.True(t, allow(t, l, ann).Allowed)
 	})
 }
+
+func TestAnAdmissionIsGivenBackIfACallbackPanics(t *testing.T) {
+	for name, opts := range map[string]ratelimit.Options{
+		"Observe": {Observe: func(context.Context, ratelimit.Event) { panic("oops") }},
+		"OnAlert": {OnAlert: func(context.Context, ratelimit.Alert) { panic("oops") }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachStore(t, func(t *testing.T, s store.Store) {
+				l := newLimiter(t, s, ratelimit.Policy{Default: quotas{
+					{Limit: 1, InFlight: true}, {Limit: 2, Period: ratelimit.Daily, Alerts: []int{50}}, fiveFailures,
+				}}, opts)
+				assert.Panics(t, func() { send(l.Handler(ok), "GET /", "User", "ann") })
+				assert.Empty(t, used(t, l, ann))
+				assert.Panics(t, func() { _, _ = l.Allow(t.Context(), ratelimit.Call{User: "bob"}) })
+				assert.Empty(t, used(t, l, ratelimit.Call{User: "bob"}))
+			})
+		})
+	}
+}
