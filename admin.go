@@ -415,9 +415,11 @@ func (l *Limiter) Health() Health {
 // Shutdown is for the last moment before a process exits. It settles work that is
 // still running at the costs last set, gives all slots back, and writes what is waiting,
 // as fast as the store takes it. When such work ends later, nothing more is done for it.
+// Requests that are being held are refused, and calls of [Limiter.Wait] that are waiting fail.
 //
 // If ctx ends first, the error says how much was not written, and Shutdown may be called again.
 func (l *Limiter) Shutdown(ctx context.Context) error {
+	l.waiters.Dismiss() // or they would start work with the slots that are given back
 	if err := l.guard.Shutdown(ctx); err != nil {
 		return fmt.Errorf("ratelimit: shutdown: %w", err)
 	}

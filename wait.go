@@ -2,6 +2,7 @@ package ratelimit
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -14,6 +15,8 @@ import (
 
 // maxAsking keeps waiters on many different counts from overloading the store.
 const maxAsking = 128
+
+var errShutDown = errors.New("ratelimit: the limiter was shut down during the wait")
 
 // Wait is like [Limiter.Allow], but sleeps through refusals, each of which is a
 // decision of its own for Options.Observe and Quota.CountDenied. It starts no ban.
@@ -44,6 +47,8 @@ func (l *Limiter) Wait(ctx context.Context, c Call) (Decision, error) {
 		place := w.Turn(o.charges.needs(func(ch *charge) bool { return !ch.reportOnly && !ch.Soft }))
 		var wait time.Duration // as far as it is known
 		switch {
+		case place.Dismissed:
+			return last, errShutDown
 		case place.First:
 			l.attempt(ctx, &o)
 			if o.err != nil || o.Allowed {
@@ -352,8 +357,12 @@ func (h *heldRequest) hold(ctx context.Context) {
 	defer h.waiter.Leave()
 
 	for !o.decided() && !o.Allowed {
-		place := h.waiter.Turn(o.charges.needs((*charge).mayHold))
+		needs := o.charges.needs((*charge).mayHold)
+		place := h.waiter.Turn(needs)
 		switch {
+		case place.Dismissed:
+			o.refuseBehind(waitq.Place{Key: needs[0].Key}, 0)
+			return
 		case !place.First:
 			if !h.follow(ctx, place) {
 				return

@@ -81,6 +81,8 @@ type Place struct {
 	First bool
 	// Full says that a bounded waiter is one too many. It must leave rather than sleep.
 	Full bool
+	// Dismissed says that the waiter must leave without asking. Nothing else is then set.
+	Dismissed bool
 
 	// These are for a waiter that is not first.
 	Key   store.Key // the count that it waits for
@@ -110,6 +112,8 @@ type Waiter struct {
 	waited  []store.Key // the counts that have ever held it up
 	passed  bool        // at its next turn it may pass those ahead in its queue
 	passing bool        // it has done so at this turn
+
+	dismissed atomic.Bool
 }
 
 // Arrive gives a new waiter its place in the order. It must [Waiter.Leave]. The
@@ -182,6 +186,16 @@ func (qs *Queues) WakeAll() {
 	}
 }
 
+// Dismiss tells all who wait now to leave.
+func (qs *Queues) Dismiss() {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	for w := range qs.waiters {
+		w.dismissed.Store(true)
+		w.wake()
+	}
+}
+
 func (w *Waiter) wake() {
 	select {
 	case w.Woken <- struct{}{}:
@@ -214,6 +228,9 @@ func (w *Waiter) Sleep(ctx context.Context, giveUp <-chan time.Time) bool {
 func (w *Waiter) Turn(needs []Need) Place {
 	w.all.mu.Lock()
 	defer w.all.mu.Unlock()
+	if w.dismissed.Load() && len(needs) > 0 {
+		return Place{Dismissed: true}
+	}
 	if !slices.Equal(needs, w.needs) {
 		w.standIn(nil)
 		w.needs = needs

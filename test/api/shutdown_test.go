@@ -120,3 +120,21 @@ func TestInstancesThatNameTheSameCountsCountEachOther(t *testing.T) {
 		assert.Equal(t, []int{1}, count(fleet[:1]))
 	})
 }
+
+func TestShutdownStartsNoWorkThatWasWaiting(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		l := newLimiter(t, s, ratelimit.Policy{Default: quotas{{Limit: 1, InFlight: true, Name: "slots", Queue: time.Minute}, per(9, time.Hour)}})
+		a := newArrivals()
+		for range 3 {
+			a.send(t.Context(), l.Handler(taking(20*time.Second, 200)), "User", "ann")
+		}
+		a.wg.Go(func() {
+			_, err := l.Wait(t.Context(), ann)
+			assert.ErrorContains(t, err, "shut down")
+		})
+		time.Sleep(time.Second)
+		require.NoError(t, l.Shutdown(t.Context()))
+		assert.Equal(t, []string{"200 at 20s", "429 at 1s retry 1", "429 at 1s retry 1"}, a.result())
+		assert.Equal(t, map[string]int64{"": 1}, used(t, l, ann))
+	})
+}
