@@ -416,6 +416,7 @@ func (l *Limiter) Health() Health {
 // still running at the costs last set, gives all slots back, and writes what is waiting,
 // as fast as the store takes it. When such work ends later, nothing more is done for it.
 // Requests that are being held are refused, and calls of [Limiter.Wait] that are waiting fail.
+// It waits for Options.OnSettled and Options.OnAlert, which therefore must not call it.
 //
 // If ctx ends first, the error says how much was not written, and Shutdown may be called again.
 func (l *Limiter) Shutdown(ctx context.Context) error {

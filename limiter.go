@@ -363,6 +363,10 @@ func (l *Limiter) observe(ctx context.Context, c *caller, o *outcome) {
 // raise hands alerts to Options.OnAlert. They do not get the end of ctx, since an alert
 // that is dropped never comes again.
 func (l *Limiter) raise(ctx context.Context, alerts []Alert) {
+	if alerts == nil {
+		return
+	}
+	defer l.guard.Begin().Add(-1)
 	for _, a := range alerts {
 		l.opts.OnAlert(context.WithoutCancel(ctx), a)
 	}

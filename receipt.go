@@ -208,6 +208,7 @@ func (rc *receipt) release(ctx context.Context) error {
 // correct sends a correction to the store, and then tells Options.OnSettled and Options.OnAlert.
 // A refund from either of them is reported after the costs that it takes back.
 func (rc *receipt) correct(ctx context.Context, k correction) error {
+	defer rc.limiter.guard.Begin().Add(-1)
 	alerts, err := rc.send(ctx, k)
 	for rc.meters != nil {
 		s, due := rc.nextSettlement()

@@ -239,6 +239,7 @@ func (wk *work) finish(ctx context.Context, seen respond.Status) {
 	if l.opts.Observe != nil {
 		start = l.clock.Now()
 	}
+	defer l.guard.Begin().Add(-1) // Shutdown finds the work no more once its lease has ended
 	rc.end()
 	err := rc.correct(ctx, correction{charge: end.correctCharge, meter: end.correctMeter})
 	for _, costErr := range end.invalid {

@@ -26,6 +26,9 @@ func (c *calls) begin() *atomic.Int64 {
 // earlier returns the counter of the calls so far, which gets no more.
 func (c *calls) earlier() *atomic.Int64 { return &c.counters[(c.turns.Add(1)-1)%2] }
 
+// Begin makes Shutdown wait until 1 is taken off the counter that it returns.
+func (g *Guard) Begin() *atomic.Int64 { return g.calls.begin() }
+
 // Shutdown stops the work that is running, writes the backlogs as fast as the store takes
 // them, and leaves the fleet. If ctx ends first, it may be called again.
 func (g *Guard) Shutdown(ctx context.Context) error {

@@ -138,3 +138,27 @@ func TestShutdownStartsNoWorkThatWasWaiting(t *testing.T) {
 		assert.Equal(t, map[string]int64{"": 1}, used(t, l, ann))
 	})
 }
+
+func TestShutdownWaitsForReportsThatHaveBegun(t *testing.T) {
+	reports := make(chan struct{}, 1)
+	report := func() {
+		time.Sleep(time.Second)
+		reports <- struct{}{}
+	}
+	for name, opts := range map[string]ratelimit.Options{
+		"OnSettled": {Meters: metering.Meters, OnSettled: func(context.Context, ratelimit.Settlement) { report() }},
+		"OnAlert":   {Meters: metering.Meters, OnAlert: func(context.Context, ratelimit.Alert) { report() }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachStore(t, func(t *testing.T, s store.Store) {
+				l := newLimiter(t, s, ratelimit.Policy{Default: quotas{tokens, {Limit: 2, Period: ratelimit.Daily, Alerts: []int{50}}}}, opts)
+				a := newArrivals()
+				a.send(t.Context(), l.Handler(ok), "User", "ann")
+				require.NoError(t, l.Shutdown(t.Context()))
+				assert.Len(t, reports, 1)
+				a.result()
+				<-reports
+			})
+		})
+	}
+}
