@@ -277,10 +277,10 @@ func (l *Limiter) SetUsed(ctx context.Context, c Call, quota string, used int64)
 	if _, overridden := who.planOverride(r); overridden || who.Plan != "" || len(r.Plans) == 0 {
 		who.arm(list)
 	}
-	list.lendContext(ctx)
-	defer list.takeContextBack()
+	list.holdAlerts()
 	err = l.guard.Set(ctx, &ch.Charge, used)
 	l.waiters.Wake(ch.Key)
+	l.raise(ctx, list.releaseAlerts())
 	return adminError(ctx, err)
 }
 

@@ -6,7 +6,6 @@ import (
 	"math"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/guard"
@@ -314,13 +313,12 @@ func periodEnding(q *store.Quota, endMillis int64) (start, end time.Time) {
 }
 
 // alerter hands one count's alerts to Options.OnAlert. The guard may keep it for as
-// long as an outage lasts, so it holds a context only while that call is running.
+// long as an outage lasts, so it holds no request's context.
 type alerter struct {
 	terms
 	quota   store.Quota
 	call    Call
 	onAlert func(context.Context, Alert)
-	ctx     atomic.Pointer[context.Context]
 
 	mu      sync.Mutex
 	holding bool // see holdAlerts
@@ -348,14 +346,9 @@ func (c *caller) arm(list charges) {
 
 func (a *alerter) raise(percent int, answer store.Answer) {
 	alert := Alert{Call: a.call, Usage: a.describe(&a.quota, &answer, true), Percent: percent}
-	if a.hold(alert) {
-		return
+	if !a.hold(alert) {
+		a.onAlert(context.Background(), alert)
 	}
-	ctx := context.Background()
-	if lent := a.ctx.Load(); lent != nil {
-		ctx = *lent
-	}
-	a.onAlert(ctx, alert)
 }
 
 // hold reports whether the alert is kept for releaseAlerts.
@@ -392,22 +385,4 @@ func (list charges) releaseAlerts() (alerts []Alert) {
 		}
 	}
 	return alerts
-}
-
-// lendContext gives alerts the values of ctx until takeContextBack. They do not get
-// its end, since an alert that is dropped never comes again.
-func (list charges) lendContext(ctx context.Context) {
-	for i := range list {
-		if a := list[i].alerter; a != nil {
-			a.ctx.Store(new(context.WithoutCancel(ctx)))
-		}
-	}
-}
-
-func (list charges) takeContextBack() {
-	for i := range list {
-		if a := list[i].alerter; a != nil {
-			a.ctx.Store(nil)
-		}
-	}
 }

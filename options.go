@@ -93,7 +93,8 @@ type Options struct {
 	// OnSettled is called once for each meter of an admitted request: when it is
 	// first settled or refunded, or else when the handler or [Limiter.Run] ends. A
 	// later Refund calls it again, with Cost 0. A meter is reported even if the caller's limit
-	// is Unlimited. It runs on the request's goroutine, and its context may have ended.
+	// is Unlimited. It runs on the request's goroutine, or on the Limiter's if [Limiter.Shutdown]
+	// ends the work, and its context may have ended.
 	OnSettled func(context.Context, Settlement)
 	// OnAlert is called when a count's final usage reaches a percentage in Quota.Alerts: once
 	// in the whole fleet for each count, period and percentage. It runs in the request or
