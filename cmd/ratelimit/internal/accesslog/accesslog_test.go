@@ -188,6 +188,7 @@ func TestWhoTheCallerIs(t *testing.T) {
 		{"10.0.0.1 - -" + tail + " xff:203.0.113.7", Options{}, "-format"},
 		{"198.51.100.1 - -" + tail + ` "203.0.113.7, 10.0.0.2" "-" "curl"`, Options{}, "-format"},
 		{"10.0.0.1 - -" + tail + ` "-" "203.0.113.7" "curl"`, Options{}, "-format"},
+		{"10.0.0.1 - -" + tail + ` "unknown, 203.0.113.7" "curl"`, Options{}, "-format"},
 		{behind("10.0.0.1", caller), Options{}, "-trusted-proxy"},
 		{behind("198.51.100.1", caller), Options{}, "-trusted-proxy"},
 		{behind("10.0.0.1", caller), Options{Trusted: proxies}, "-format"},

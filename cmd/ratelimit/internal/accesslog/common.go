@@ -131,18 +131,20 @@ func strayAddresses(tail, client string) string {
 }
 
 // withoutRefererAndAgent drops the two quoted fields of the Combined format, whose text
-// may look like an address. If one starts with an address, the format is another.
+// may look like an address. If one lists an address, the format is another.
 func withoutRefererAndAgent(tail string) string {
 	rest, quoted := strings.CutPrefix(tail, `"`)
 	referer, rest, both := cutUnescaped(rest, `" "`)
 	agent, rest, _ := cutUnescaped(rest, `"`)
-	if !quoted || !both || startsWithAddress(referer) || startsWithAddress(agent) {
+	if !quoted || !both || listsAddress(referer) || listsAddress(agent) {
 		return tail
 	}
 	return rest
 }
 
-func startsWithAddress(list string) bool {
-	first, _, _ := strings.Cut(list, ",")
-	return isAddress(first)
+// listsAddress reports whether text is an address, or a list that starts or ends with one.
+func listsAddress(text string) bool {
+	first, _, _ := strings.Cut(text, ",")
+	last := text[strings.LastIndexByte(text, ' ')+1:]
+	return isAddress(first) || strings.HasSuffix(text, ", "+last) && isAddress(last)
 }
