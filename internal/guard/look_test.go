@@ -242,3 +242,29 @@ func TestTheCountHoldsWhileTheFleetEntersAgain(t *testing.T) {
 		assert.Equal(t, 1, a.instances())
 	})
 }
+
+// evicting is a store that, once it is short of memory, loses its overrides as soon as they are put back.
+type evicting struct {
+	store.Store
+	short atomic.Bool
+}
+
+func (s *evicting) Look(ctx context.Context, known store.View, m store.Member) (store.View, error) {
+	if s.short.Load() {
+		return store.View{Lost: []store.Override{blockOf("eve")}}, nil
+	}
+	return s.Store.Look(ctx, known, m)
+}
+
+func TestABlockStaysInForceWhileTheStoreLosesItAgainAndAgain(t *testing.T) {
+	onFakeClock(t, func(t *testing.T, s store.Store) {
+		full := &evicting{Store: s}
+		l := newLooker(full, "f")
+		require.NoError(t, l.guard.SetOverride(t.Context(), blockOf("eve")))
+		keepBusy(time.Second, l)
+		full.short.Store(true)
+		keepBusy(5*time.Second, l)
+		assert.True(t, blocks(l.decide(), "eve"))
+		assert.Contains(t, l.logged(), "as fast as they are put back")
+	})
+}

@@ -69,6 +69,8 @@ func checkPage(page *store.Page) []*rules.CheckedOverride {
 	return list
 }
 
+var errLostAgain = errors.New("it loses them as fast as they are put back; set maxmemory-policy to noeviction")
+
 // lookAndRestore returns the store's present view, after putting back what the store has lost.
 // If that fails so does the look, and the copy is kept for another attempt.
 func (g *Guard) lookAndRestore(ctx context.Context, m store.Member, mayRestore bool) (store.View, error) {
@@ -90,6 +92,9 @@ func (g *Guard) lookAndRestore(ctx context.Context, m store.Member, mayRestore b
 		return store.View{}, err
 	}
 	restored, err := g.store.Look(ctx, known, m)
+	if len(restored.Lost) > 0 {
+		return store.View{}, errLostAgain
+	}
 	restored.Joined = restored.Joined || view.Joined
 	return restored, err
 }

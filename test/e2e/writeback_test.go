@@ -224,6 +224,7 @@ func evictAll(server *redistest.Server) {
 		return #redis.call('KEYS', 'rate_limit:*')`
 	server.Do("config", "set", "maxmemory-policy", "volatile-lru")
 	server.Do("config", "set", "maxmemory", "4mb")
+	defer server.Do("config", "set", "maxmemory", 0) // or it would go on to evict what is put back
 	for n := 0; ; n++ {
 		left, err := server.Admin.Eval(context.Background(), fill, nil, n).Int()
 		if err != nil || left == 0 {
