@@ -302,6 +302,20 @@ func (b *backlog) void() {
 	}
 }
 
+// voidForClear is void, but refunds what a log has in progress. A Clear that spares later
+// charges leaves all progress as it is, and the spared would then not count as final.
+func (b *backlog) voidForClear() {
+	for _, e := range b.entries {
+		if b.Key.Kind != store.Sliding || !e.is(heldInProgress) {
+			e.set(closed, true)
+			continue
+		}
+		e.want = 0
+		e.confirmed = 0
+		e.set(inProgress, false)
+	}
+}
+
 // abandon gives up all that is not on its way.
 func (b *backlog) abandon() {
 	for _, e := range b.entries {

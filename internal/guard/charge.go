@@ -228,14 +228,16 @@ func (g *Guard) enter(writes []write, c *Charge, now time.Duration) ([]write, er
 	k := c.corrections
 	e := g.entryOf(c, &t)
 	g.enterCost(c, &t, now)
-	if k.wanted.cleared && !k.entered.cleared {
-		e.set(closed, true)
+	clears := k.wanted.cleared && !k.entered.cleared
+	k.entered = k.wanted
+	if clears {
 		if k.surcharge != nil {
 			k.surcharge.set(closed, true)
 		}
+		g.memory.needBacklog(&t, now).list(e)
 		g.clear(&t, now)
+		return writes, nil
 	}
-	k.entered = k.wanted
 
 	// A charge that the store has not had yet keeps its place in the backlog.
 	if c.Source != Stored && e.have == 0 && (e.is(listed) || g.failing()) {

@@ -396,7 +396,7 @@ func (g *Guard) clear(t *terms, now time.Duration) {
 		last.lockouts = 0
 	}
 	b := g.memory.needBacklog(t, now)
-	b.void()
+	b.voidForClear()
 	b.orders = slices.DeleteFunc(b.orders, func(o *order) bool { return o.op != store.Lock && !o.out })
 	b.order(&order{op: store.Clear, at: now, end: now + t.Key.Window})
 	g.filed(b, now)

@@ -362,6 +362,28 @@ func TestAClearThatIsWrittenLateSparesTheFailuresSince(t *testing.T) {
 	})
 }
 
+func TestAClearThatIsWrittenLateLeavesNothingInProgress(t *testing.T) {
+	run(t, func(in instance) {
+		q := logins(time.Minute, time.Hour)
+		first, second := in.admit(q), in.admit(q)
+		in.servers.fail('a', refusing)
+		for _, right := range []*guard.Charge{first, second} {
+			right.Refund()
+			right.Clear()
+			_ = in.correct(right)
+		}
+		time.Sleep(time.Second)
+
+		in.servers.fail('a', well)
+		other := in.another(0)
+		other.guess(q, 1)
+		in.recover('a')
+		assert.Zero(in, in.stored(q).InProgress)
+		other.guess(q, 2)
+		assert.Equal(in, time.Minute, in.stored(q).Ban)
+	})
+}
+
 func TestRefusalsThatCountKeepACallerOutLocally(t *testing.T) {
 	run(t, func(in instance) {
 		q := hourly('a', 2)
