@@ -87,9 +87,11 @@ func (r *request) sidesOf(i int) flags {
 	}
 	// Confirmed units are in the ban's key, and go even if this caller has no ban.
 	empties := (op == store.Clear || op == store.Set) && q.Key.Kind != store.InFlight && q.Key.Kind != store.Lifetime
+	// A late Add may leave the alerts to the next write, but the ledger must follow a cycle that it starts.
+	mayStartCycle := op == store.Add && q.Anchored && r.changes[i].Age > 0
 
 	return hasProgress.when(q.Metered && q.Key.Kind != store.InFlight) |
-		hasLedger.when(q.Key.Kind.Calendar() && (len(q.Alerts) > 0 || op == store.Restore)) |
+		hasLedger.when(q.Key.Kind.Calendar() && (len(q.Alerts) > 0 || op == store.Restore || mayStartCycle)) |
 		hasBan.when(q.Ban != nil || empties)
 }
 

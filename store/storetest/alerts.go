@@ -13,6 +13,7 @@ var alertContract = []namedTest{
 	{"Alerts/MostAndLargest", mostAndLargestAlerts},
 	{"Alerts/GoByFinalUse", onFakeClock(alertsGoByFinalUse)},
 	{"Alerts/OnlyANewPeriodArmsThem", onFakeClock(onlyANewPeriodArmsAlerts)},
+	{"Alerts/LateAddThatStartsACycleArmsThem", onFakeClock(lateAddThatStartsACycleArmsAlerts)},
 	{"Alerts/RestoredUseHasFired", restoredUseHasFired},
 	{"Alerts/RestoredUseHasFiredWhoeverRestoredIt", restoredUseHasFiredWhoeverRestoredIt},
 }
@@ -96,6 +97,14 @@ func onlyANewPeriodArmsAlerts(s *session) {
 
 	s.sleep(time.Hour)
 	s.fired(0b1, s.admit(anchored(ch, -time.Minute)))
+}
+
+func lateAddThatStartsACycleArmsAlerts(s *session) {
+	ch := alerting(s.calendar(store.Daily, 4, time.Hour), 50)
+	s.fired(0b1, s.add(anchored(ch, -time.Hour), 2, 0))
+	s.sleep(time.Hour)
+	s.add(anchored(alerting(ch), -time.Minute), 1, time.Second)
+	s.fired(0b1, s.admit(ch))
 }
 
 func restoredUseHasFired(s *session) {
