@@ -228,7 +228,8 @@ func (w *Waiter) Sleep(ctx context.Context, giveUp <-chan time.Time) bool {
 func (w *Waiter) Turn(needs []Need) Place {
 	w.all.mu.Lock()
 	defer w.all.mu.Unlock()
-	if w.dismissed.Load() && len(needs) > 0 {
+	// A bounded waiter is refused by one of its counts. Any other may be waiting for a block to end.
+	if w.dismissed.Load() && (len(needs) > 0 || !w.bounded) {
 		return Place{Dismissed: true}
 	}
 	if !slices.Equal(needs, w.needs) {

@@ -162,3 +162,20 @@ func TestShutdownWaitsForReportsThatHaveBegun(t *testing.T) {
 		})
 	}
 }
+
+func TestShutdownEndsAWaitForABlockToEnd(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		l := newLimiter(t, s, ratelimit.Policy{Default: hourly(9)})
+		start := time.Now()
+		require.NoError(t, l.SetOverride(t.Context(), ratelimit.Override{Key: "ann", Block: true, Until: start.Add(time.Hour)}))
+		var wg sync.WaitGroup
+		wg.Go(func() {
+			_, err := l.Wait(t.Context(), ann)
+			assert.ErrorContains(t, err, "shut down")
+		})
+		time.Sleep(time.Second)
+		require.NoError(t, l.Shutdown(t.Context()))
+		wg.Wait()
+		assert.Equal(t, time.Second, time.Since(start))
+	})
+}
