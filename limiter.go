@@ -275,7 +275,8 @@ func (l *Limiter) take(ctx context.Context, o *outcome) {
 
 	// Most decisions are seen by nobody and have nothing to finish.
 	shown := !charged && l.opts.OnLimited != nil
-	if shown || o.meters != nil || o.charges.unfinished() {
+	alerted := o.charges.some(func(ch *charge) bool { return ch.Answer.Alerts != 0 })
+	if shown || alerted || o.meters != nil || o.charges.unfinished() {
 		o.private = false
 	}
 	// A policy in dry run admits what its counts have refused, and charges nothing for it.

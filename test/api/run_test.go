@@ -302,3 +302,12 @@ func TestAnAdmissionIsGivenBackIfACallbackPanics(t *testing.T) {
 		})
 	}
 }
+
+func TestAPlainAdmissionIsGivenBackIfOnAlertPanics(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		opts := ratelimit.Options{OnAlert: func(context.Context, ratelimit.Alert) { panic("oops") }}
+		l := newLimiter(t, s, ratelimit.Policy{Default: quotas{{Limit: 2, Period: ratelimit.Daily, Alerts: []int{50}}}}, opts)
+		assert.Panics(t, func() { send(l.Handler(ok), "GET /", "User", "ann") })
+		assert.Empty(t, used(t, l, ann))
+	})
+}
