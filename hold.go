@@ -97,7 +97,7 @@ func (h *heldRequest) hold(ctx context.Context) {
 		place := h.waiter.Turn(needs)
 		switch {
 		case place.Dismissed:
-			o.refuseBehind(waitq.Place{Key: needs[0].Key}, 0)
+			o.refuseBehind(place, max(0, time.Until(place.Hold.Until)))
 			return
 		case !place.First:
 			if !h.follow(ctx, place) {

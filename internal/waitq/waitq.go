@@ -81,7 +81,7 @@ type Place struct {
 	First bool
 	// Full says that a bounded waiter is one too many. It must leave rather than sleep.
 	Full bool
-	// Dismissed says that the waiter must leave without asking. Nothing else is then set.
+	// Dismissed says that the waiter must leave without asking. Key and Hold then say what was last in its way.
 	Dismissed bool
 
 	// These are for a waiter that is not first.
@@ -106,8 +106,8 @@ type Waiter struct {
 	counted bool // in all.bounded
 	needs   []Need
 	places  []store.Key // the counts in whose queues it is
-	held    bool        // by the count heldBy, since it last asked
-	heldBy  store.Key
+	behind  Hold        // the last that was in its way: its own, or that of the first ahead
+	held    bool        // behind is its own, and it has not asked since
 	brief   bool        // that wait is at most briefWait
 	waited  []store.Key // the counts that have ever held it up
 	passed  bool        // at its next turn it may pass those ahead in its queue
@@ -168,7 +168,7 @@ func (qs *Queues) Wake(key store.Key) {
 	if q == nil {
 		return
 	}
-	if first := q.waiters[0]; !first.held || first.heldBy == key {
+	if first := q.waiters[0]; !first.held || first.behind.Key == key {
 		q.hold = Hold{}
 		first.wake()
 	}
@@ -230,7 +230,7 @@ func (w *Waiter) Turn(needs []Need) Place {
 	defer w.all.mu.Unlock()
 	// A bounded waiter is refused by one of its counts. Any other may be waiting for a block to end.
 	if w.dismissed.Load() && (len(needs) > 0 || !w.bounded) {
-		return Place{Dismissed: true}
+		return w.dismissal(needs)
 	}
 	if !slices.Equal(needs, w.needs) {
 		w.standIn(nil)
@@ -259,6 +259,8 @@ func (w *Waiter) Turn(needs []Need) Place {
 	if q.hold.Key == place.Key {
 		place.Hold = q.hold
 	}
+	w.behind = place.Hold
+	w.behind.Key = place.Key
 	if w.bounded {
 		// Those who have a place pass through the queue of a count with room on their way out.
 		passingThrough := len(w.places) > 0 && q.cause != key
@@ -273,6 +275,17 @@ func (w *Waiter) Turn(needs []Need) Place {
 	}
 	w.standIn([]store.Key{key})
 	return place
+}
+
+// dismissal names the count that was last in the waiter's way, if it still needs that one, and otherwise its first.
+func (w *Waiter) dismissal(needs []Need) Place {
+	if slices.ContainsFunc(needs, func(need Need) bool { return need.Key == w.behind.Key }) {
+		return Place{Dismissed: true, Key: w.behind.Key, Hold: w.behind}
+	}
+	if len(needs) > 0 {
+		return Place{Dismissed: true, Key: needs[0].Key}
+	}
+	return Place{Dismissed: true}
 }
 
 // count reports whether the waiter is within the bound on all of its kind.
@@ -333,14 +346,14 @@ func (w *Waiter) cost(key store.Key) (cost int64, needed bool) {
 
 // yieldsTo reports whether the waiter gives up its place on a count to another.
 func (w *Waiter) yieldsTo(other *Waiter, key store.Key) bool {
-	_, shared := other.cost(w.heldBy)
+	_, shared := other.cost(w.behind.Key)
 	return w != other && w.mayYield(key) && !shared
 }
 
 // mayYield reports whether the waiter has to give up its place on a count to
 // somebody who does not share the count that holds it up.
 func (w *Waiter) mayYield(key store.Key) bool {
-	return w.held && key != w.heldBy && (!w.brief || !slices.Contains(w.waited, key))
+	return w.held && key != w.behind.Key && (!w.brief || !slices.Contains(w.waited, key))
 }
 
 // HeldUp says that a count has refused the waiter. Those behind it whose deadlines
@@ -349,7 +362,7 @@ func (w *Waiter) HeldUp(hold Hold) {
 	w.all.mu.Lock()
 	defer w.all.mu.Unlock()
 	w.held = true
-	w.heldBy = hold.Key
+	w.behind = hold
 	w.brief = !hold.Until.IsZero() && time.Until(hold.Until) <= briefWait
 	if !slices.Contains(w.waited, hold.Key) {
 		w.waited = append(w.waited, hold.Key)

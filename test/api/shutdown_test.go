@@ -179,3 +179,27 @@ func TestShutdownEndsAWaitForABlockToEnd(t *testing.T) {
 		assert.Equal(t, time.Second, time.Since(start))
 	})
 }
+
+func TestARequestThatShutdownSendsAwayIsToldItsTrueWait(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		l := newLimiter(t, s, ratelimit.Policy{Default: quotas{
+			{Limit: 1000, Window: time.Hour, Queue: time.Minute},
+			{Limit: 1, Window: 20 * time.Second, Queue: time.Minute},
+		}})
+		handler := l.Handler(ok)
+		send(handler, "GET /", "User", "ann")
+
+		var wg sync.WaitGroup
+		for range 2 {
+			wg.Go(func() {
+				w := send(handler, "GET /", "User", "ann")
+				assert.Equal(t, http.StatusTooManyRequests, w.Code)
+				assert.Equal(t, "1", w.Header().Get("X-RateLimit-Limit"))
+				assert.Equal(t, "18", w.Header().Get("Retry-After"))
+			})
+			time.Sleep(time.Second)
+		}
+		require.NoError(t, l.Shutdown(t.Context()))
+		wg.Wait()
+	})
+}
