@@ -30,7 +30,7 @@ func TestWaitersDoNotStampede(t *testing.T) {
 			server := redistest.Start(t)
 			var decisions atomic.Int64
 			s := newInstance(t, server.Client(), ratelimit.Options{
-				Timeout: loadTimeout,
+				Timeout: patient,
 				Observe: func(context.Context, ratelimit.Event) { decisions.Add(1) },
 			}, ratelimit.Per(each, window))
 			start, ctx := time.Now(), endsAfter(t, 5*window-window/10)
