@@ -29,3 +29,11 @@ func TestWhatEachFaultKeeps(t *testing.T) {
 	master.RestartEmpty()
 	assert.Empty(t, master.Keys())
 }
+
+func TestFreeAddrGivesNoAddressTwice(t *testing.T) {
+	given := map[string]bool{}
+	for range 400 {
+		given[redistest.FreeAddr(t)] = true
+	}
+	assert.Len(t, given, 400)
+}

@@ -39,8 +39,20 @@ func Binary(t TB) string {
 // FreeAddr returns a loopback address on which nothing listens.
 func FreeAddr(t TB) string {
 	t.Helper()
-	l := listen(t)
+	return reserve(t, listen(t))
+}
+
+// reserve closes a listener, and returns its address. It leaves a connection there in TIME_WAIT,
+// so that the system gives the port to no other test while a server is starting on it.
+func reserve(t TB, l net.Listener) string {
+	t.Helper()
 	defer l.Close()
+	client, err := new(net.Dialer).DialContext(context.Background(), "tcp", l.Addr().String())
+	check(t, err)
+	defer client.Close()
+	server, err := l.Accept()
+	check(t, err)
+	check(t, server.Close())
 	return l.Addr().String()
 }
 

@@ -48,7 +48,7 @@ func (c *Cluster) startNode(args []string) *Server {
 		check(c.t, err)
 		addr.Port += 10000
 		if l, err := net.ListenTCP("tcp", addr); err == nil {
-			check(c.t, l.Close())
+			reserve(c.t, l)
 			s.Start()
 			return s
 		}
