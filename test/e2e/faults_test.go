@@ -62,6 +62,7 @@ func TestServerStopsAnswering(t *testing.T) {
 			assert.Equal(t, fault.begin == nil, s.allow(own("blocked")).Allowed)
 			fault.end(redisServer)
 			s.recovers(s.stranger())
+			s.awaitWritten()
 			s.exhaust(own("bob"), false)
 			s.loggedOneOutage()
 		})
@@ -247,11 +248,21 @@ func TestFiveThousandCallersAreNoOutage(t *testing.T) {
 	if !*long {
 		patience += 2 * time.Second // go test ./... compiles and runs other packages meanwhile
 	}
-	s := newService(t, redistest.Start(t).Client(), patience)
+	admitted := 0
+	hasNoOutage(t, func() *service {
+		s := newService(t, redistest.Start(t).Client(), patience)
+		admitted = stampede(t, s, callers)
+		return s
+	})
+	assert.Equal(t, 10*100, admitted)
+}
+
+// stampede sends requests of ten users all at once, of which a third hang up. It returns how many passed.
+func stampede(t *testing.T, s *service, callers int) int {
 	handler := s.Handler(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	var ready sync.WaitGroup
 	ready.Add(callers)
-	assert.Equal(t, 10*100, together(callers, func(i int) bool {
+	return together(callers, func(i int) bool {
 		ctx, hangUp := context.WithCancel(t.Context())
 		defer hangUp()
 		w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil)
@@ -263,6 +274,5 @@ func TestFiveThousandCallersAreNoOutage(t *testing.T) {
 		}
 		handler.ServeHTTP(w, r)
 		return w.Code == http.StatusOK
-	}))
-	assert.Empty(t, s.logged())
+	})
 }

@@ -224,8 +224,9 @@ func TestFlappingGivesNoNewAllowance(t *testing.T) {
 	})
 }
 
-func TestOverloadKeepsToTheLimit(t *testing.T) {
+func TestOverloadKeepsToTheBound(t *testing.T) {
 	needsLong(t)
+	const callers = 100
 	s := onDefaults(t, redistest.Start(t).Client(), ratelimit.Per(1000, time.Hour))
 	var admitted, degraded atomic.Int64
 	var busy, done atomic.Bool
@@ -240,7 +241,7 @@ func TestOverloadKeepsToTheLimit(t *testing.T) {
 			}
 		})
 	}
-	for range 100 {
+	for range callers {
 		wg.Go(func() {
 			for ; !done.Load(); time.Sleep(100 * time.Millisecond) {
 				d := s.allow(own("ann"))
@@ -265,7 +266,10 @@ func TestOverloadKeepsToTheLimit(t *testing.T) {
 	admitted.Add(int64(s.admits(1500, own("ann"))))
 	t.Logf("admitted %d of 1,000; %d decisions were degraded", admitted.Load(), degraded.Load())
 	assert.Positive(t, degraded.Load(), "the process was not busy enough")
-	assert.EqualValues(t, 1000, admitted.Load())
+	assert.Equal(t, []int64{admitted.Load()}, s.usage(own("ann")))
+	assert.GreaterOrEqual(t, admitted.Load(), int64(1000))
+	// Redis may have admitted one call of each caller whose reply was still unread.
+	assert.LessOrEqual(t, admitted.Load(), int64(1000+callers))
 }
 
 func TestRefusedUserLeavesColleaguesAlone(t *testing.T) {

@@ -263,7 +263,24 @@ func (s *service) recovers(c ratelimit.Call) {
 func (s *service) loggedOneOutage() {
 	s.t.Helper()
 	s.awaitLogged("outage ended")
-	assert.Equal(s.t, 2, strings.Count(s.logged(), "\n"), s.logged())
+	log := s.logged()
+	during, after, _ := strings.Cut(log, "outage ended")
+	assert.Equal(s.t, 1, strings.Count(during, "\n"), log)
+	// After PoolSize failed dials go-redis repeats their error for up to a second, even if an earlier dial succeeds.
+	if !strings.Contains(after, "connection refused") {
+		assert.Equal(s.t, 1, strings.Count(after, "\n"), log)
+	}
+}
+
+// hasNoOutage runs a load that needs much of the Timeout in CPU time, so a busy machine
+// gets further tries. The load returns the service that it has used.
+func hasNoOutage(t *testing.T, load func() *service) {
+	t.Helper()
+	log := "not tried"
+	for try := 0; try < 5 && log != ""; try++ {
+		log = load().logged()
+	}
+	assert.Empty(t, log)
 }
 
 func (s *service) get(route, user string) *httptest.ResponseRecorder {

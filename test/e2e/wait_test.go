@@ -53,18 +53,15 @@ func TestWaitersDoNotStampede(t *testing.T) {
 
 func TestWaitersOnManyCountsAreNoOutage(t *testing.T) {
 	needsLong(t)
-	// The first decisions need much of the Timeout in CPU time, so a busy machine gets further tries.
-	log := "not tried"
-	for try := 0; try < 5 && log != ""; try++ {
+	hasNoOutage(t, func() *service {
 		s := newInstance(t, redistest.Start(t).Client(), ratelimit.Options{Timeout: loadTimeout}, ratelimit.Per(1, time.Second))
 		ctx := endsAfter(t, 30*time.Second)
 		require.Equal(t, 10_000, together(10_000, func(i int) bool {
 			_, err := s.Wait(ctx, own(fmt.Sprint(i/2)))
 			return err == nil
 		}))
-		log = s.logged()
-	}
-	assert.Empty(t, log)
+		return s
+	})
 }
 
 func TestWaitersNoticeLowerSettlements(t *testing.T) {
