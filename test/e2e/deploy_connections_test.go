@@ -158,14 +158,14 @@ func TestSmallPool(t *testing.T) {
 			if name != "PoolSize" {
 				c.options.PipelinePoolSize = -1
 			}
-			// The timeout is ten round trips.
+			// The timeout is 15 round trips. In a wrapped pool the first checks and a call that is sent again can take ten.
 			c.options.Addr = redistest.StartProxy(t, redistest.Start(t).Addr, 60*time.Millisecond).Addr
 			var client redis.UniversalClient = redistest.Closing(t, redis.NewClient(&c.options))
 			if c.wrap {
 				client = wrapped{client}
 			}
 			require.NoError(t, client.Ping(t.Context()).Err())
-			s := newService(t, client, 600*time.Millisecond)
+			s := newService(t, client, 900*time.Millisecond)
 			s.allow(s.stranger())
 			assert.Zero(t, together(400, func(i int) bool {
 				time.Sleep(time.Duration(i) * 4 * time.Millisecond)
