@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -125,16 +126,21 @@ func TestConnectingTakesLongerThanTheTimeout(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := newService(t, redistest.Closing(t, redis.NewClient(options(t))), 0)
-			require.True(t, s.allow(s.stranger()).Degraded)
-			redistest.Await(t, func() error {
-				if s.crowd(1, 5) > 0 {
-					return errors.New("still degraded: " + s.logged())
+			hasNoOutage(t, func() string {
+				s := newService(t, redistest.Closing(t, redis.NewClient(options(t))), 0)
+				require.True(t, s.allow(s.stranger()).Degraded)
+				redistest.Await(t, func() error {
+					if s.crowd(1, 5) > 0 {
+						return errors.New("still degraded: " + s.logged())
+					}
+					return nil
+				})
+				assert.Equal(t, limit, s.admits(limit+1, own("ann")))
+				if degraded := s.crowd(20, 10); degraded > 0 {
+					return fmt.Sprintf("%d were degraded while the pool grew", degraded)
 				}
-				return nil
+				return ""
 			})
-			s.exhaust(own("ann"), false)
-			assert.Zero(t, s.crowd(20, 10), "while the pool grows")
 		})
 	}
 }

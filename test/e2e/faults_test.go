@@ -249,10 +249,10 @@ func TestFiveThousandCallersAreNoOutage(t *testing.T) {
 		patience += 2 * time.Second // go test ./... compiles and runs other packages meanwhile
 	}
 	admitted := 0
-	hasNoOutage(t, func() *service {
+	hasNoOutage(t, func() string {
 		s := newService(t, redistest.Start(t).Client(), patience)
 		admitted = stampede(t, s, callers)
-		return s
+		return s.logged()
 	})
 	assert.Equal(t, 10*100, admitted)
 }

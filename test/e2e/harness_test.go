@@ -272,15 +272,15 @@ func (s *service) loggedOneOutage() {
 	}
 }
 
-// hasNoOutage runs a load that needs much of the Timeout in CPU time, so a busy machine
-// gets further tries. The load returns the service that it has used.
-func hasNoOutage(t *testing.T, load func() *service) {
+// hasNoOutage runs a load that needs much of the Timeout, so a busy machine gets further
+// tries. The load returns what shows an outage, such as its log, or else "".
+func hasNoOutage(t *testing.T, load func() string) {
 	t.Helper()
-	log := "not tried"
-	for try := 0; try < 5 && log != ""; try++ {
-		log = load().logged()
+	outage := "not tried"
+	for try := 0; try < 5 && outage != ""; try++ {
+		outage = load()
 	}
-	assert.Empty(t, log)
+	assert.Empty(t, outage)
 }
 
 func (s *service) get(route, user string) *httptest.ResponseRecorder {

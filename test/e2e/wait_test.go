@@ -53,14 +53,14 @@ func TestWaitersDoNotStampede(t *testing.T) {
 
 func TestWaitersOnManyCountsAreNoOutage(t *testing.T) {
 	needsLong(t)
-	hasNoOutage(t, func() *service {
+	hasNoOutage(t, func() string {
 		s := newInstance(t, redistest.Start(t).Client(), ratelimit.Options{Timeout: loadTimeout}, ratelimit.Per(1, time.Second))
 		ctx := endsAfter(t, 30*time.Second)
 		require.Equal(t, 10_000, together(10_000, func(i int) bool {
 			_, err := s.Wait(ctx, own(fmt.Sprint(i/2)))
 			return err == nil
 		}))
-		return s
+		return s.logged()
 	})
 }
 
