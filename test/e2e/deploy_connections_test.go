@@ -135,7 +135,13 @@ func TestConnectingTakesLongerThanTheTimeout(t *testing.T) {
 					}
 					return nil
 				})
-				assert.Equal(t, limit, s.admits(limit+1, own("ann")))
+				for i := range limit + 1 {
+					d := s.allow(own("ann"))
+					assert.Equal(t, i < limit, d.Allowed, "call %d", i)
+					if d.Degraded {
+						return fmt.Sprintf("call %d was degraded", i)
+					}
+				}
 				if degraded := s.crowd(20, 10); degraded > 0 {
 					return fmt.Sprintf("%d were degraded while the pool grew", degraded)
 				}

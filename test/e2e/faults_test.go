@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -64,6 +65,13 @@ func TestServerStopsAnswering(t *testing.T) {
 			s.recovers(s.stranger())
 			s.awaitWritten()
 			s.exhaust(own("bob"), false)
+
+			// After PoolSize failed dials go-redis repeats their error for up to a second, even if an earlier dial succeeds.
+			during, after, _ := strings.Cut(s.logged(), "outage ended")
+			if strings.Contains(after, "connection refused") {
+				assert.Equal(t, 1, strings.Count(during, "\n"), s.logged())
+				return
+			}
 			s.loggedOneOutage()
 		})
 	}

@@ -263,13 +263,7 @@ func (s *service) recovers(c ratelimit.Call) {
 func (s *service) loggedOneOutage() {
 	s.t.Helper()
 	s.awaitLogged("outage ended")
-	log := s.logged()
-	during, after, _ := strings.Cut(log, "outage ended")
-	assert.Equal(s.t, 1, strings.Count(during, "\n"), log)
-	// After PoolSize failed dials go-redis repeats their error for up to a second, even if an earlier dial succeeds.
-	if !strings.Contains(after, "connection refused") {
-		assert.Equal(s.t, 1, strings.Count(after, "\n"), log)
-	}
+	assert.Equal(s.t, 2, strings.Count(s.logged(), "\n"), s.logged())
 }
 
 // hasNoOutage runs a load that needs much of the Timeout, so a busy machine gets further

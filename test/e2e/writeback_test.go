@@ -133,10 +133,11 @@ func TestLoginsThatEndInAnOutageCountNoFailure(t *testing.T) {
 		s.awaitWritten()
 		auditor := newAuditor(t, o.server.Client(), failures)
 		if o.losesCalls { // A refund that may have arrived is not sent again.
-			if auditor.usage(own("ann"))[0] > 0 { // None is lost if each needed a new connection.
+			unrefunded := auditor.usage(own("ann"))[0]
+			if unrefunded > 0 { // None is lost if each needed a new connection.
 				s.awaitLogged("dropped=")
 			}
-			assert.LessOrEqual(t, auditor.usage(own("ann"))[0], int64(s.dropped()))
+			assert.LessOrEqual(t, unrefunded, int64(s.dropped()))
 			return
 		}
 		auditor.settlesAt(own("ann"), 0)
