@@ -97,7 +97,7 @@ func (h *heldRequest) hold(ctx context.Context) {
 		place := h.waiter.Turn(needs)
 		switch {
 		case place.Dismissed:
-			o.refuseBehind(place, max(0, time.Until(place.Hold.Until)))
+			o.refuseBehind(place, place.Hold.Left())
 			return
 		case !place.First:
 			if !h.follow(ctx, place) {
@@ -285,11 +285,8 @@ func (h *heldRequest) follow(ctx context.Context, place waitq.Place) (goOn bool)
 
 // waitBehind returns the least time that a charge will wait behind others, or 0.
 func (ch *charge) waitBehind(place waitq.Place) time.Duration {
-	var first time.Duration // until the first of them fits
-	tokens := ch.Burst      // the most that a bucket holds by then
-	if !place.Hold.Until.IsZero() {
-		first = max(0, time.Until(place.Hold.Until))
-	}
+	first := place.Hold.Left() // until the first of them fits
+	tokens := ch.Burst         // the most that a bucket holds by then
 	if first > 0 && place.Hold.Answer.Ban == 0 {
 		tokens = place.Hold.Cost
 	}

@@ -58,7 +58,7 @@ func (l *Limiter) Wait(ctx context.Context, c Call) (Decision, error) {
 			last = o.Decision
 			_, wait = o.obstacle()
 		case !place.Hold.Until.IsZero():
-			wait = max(0, time.Until(place.Hold.Until))
+			wait = place.Hold.Left()
 			o.refuseBehind(place, wait)
 			last = o.Decision
 		}

@@ -234,8 +234,7 @@ func (g *Guard) enter(writes []write, c *Charge, now time.Duration) ([]write, er
 		if k.surcharge != nil {
 			k.surcharge.set(closed, true)
 		}
-		g.memory.needBacklog(&t, now).list(e)
-		g.clear(&t, now)
+		g.clear(&t, e, now)
 		return writes, nil
 	}
 

@@ -389,13 +389,14 @@ func (g *Guard) ban(t *terms, now time.Duration) {
 	g.filed(b, now)
 }
 
-// clear empties a count here, and orders that for the store.
-func (g *Guard) clear(t *terms, now time.Duration) {
+// clear empties a count here, and orders that for the store. The entry is that of the charge that clears it.
+func (g *Guard) clear(t *terms, e *entry, now time.Duration) {
 	if last := g.memory.shard(t.id).lastSeen(t.id, now); last != nil {
 		last.empty()
 		last.lockouts = 0
 	}
 	b := g.memory.needBacklog(t, now)
+	b.list(e)
 	b.voidForClear()
 	b.orders = slices.DeleteFunc(b.orders, func(o *order) bool { return o.op != store.Lock && !o.out })
 	b.order(&order{op: store.Clear, at: now, end: now + t.Key.Window})

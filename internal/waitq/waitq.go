@@ -75,6 +75,9 @@ type Hold struct {
 	Queued   bool // the time spent behind it counts for [Waiter.QueuedUntil]
 }
 
+// Left returns how much longer the hold lasts, or 0 if that is not known.
+func (h Hold) Left() time.Duration { return max(0, time.Until(h.Until)) }
+
 // Place is where a waiter stands.
 type Place struct {
 	// First says that nobody is ahead on any of its counts, so that it may ask.
@@ -228,13 +231,13 @@ func (w *Waiter) Sleep(ctx context.Context, giveUp <-chan time.Time) bool {
 func (w *Waiter) Turn(needs []Need) Place {
 	w.all.mu.Lock()
 	defer w.all.mu.Unlock()
-	// A bounded waiter is refused by one of its counts. Any other may be waiting for a block to end.
-	if w.dismissed.Load() && (len(needs) > 0 || !w.bounded) {
-		return w.dismissal(needs)
-	}
 	if !slices.Equal(needs, w.needs) {
 		w.standIn(nil)
 		w.needs = needs
+	}
+	// A bounded waiter is refused by one of its counts. Any other may be waiting for a block to end.
+	if w.dismissed.Load() && (len(needs) > 0 || !w.bounded) {
+		return w.dismissal()
 	}
 	key, q := w.findAhead()
 	w.held = false
@@ -278,12 +281,12 @@ func (w *Waiter) Turn(needs []Need) Place {
 }
 
 // dismissal names the count that was last in the waiter's way, if it still needs that one, and otherwise its first.
-func (w *Waiter) dismissal(needs []Need) Place {
-	if slices.ContainsFunc(needs, func(need Need) bool { return need.Key == w.behind.Key }) {
+func (w *Waiter) dismissal() Place {
+	if _, needed := w.cost(w.behind.Key); needed {
 		return Place{Dismissed: true, Key: w.behind.Key, Hold: w.behind}
 	}
-	if len(needs) > 0 {
-		return Place{Dismissed: true, Key: needs[0].Key}
+	if len(w.needs) > 0 {
+		return Place{Dismissed: true, Key: w.needs[0].Key}
 	}
 	return Place{Dismissed: true}
 }
