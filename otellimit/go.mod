@@ -3,7 +3,7 @@ module github.com/ratelimit/ratelimit/otellimit
 go 1.26.0
 
 require (
-	github.com/ratelimit/ratelimit v0.0.0-20261230101040-0dac2b24b17c
+	github.com/ratelimit/ratelimit v0.0.0-20261230103027-a7ea6481f1f5
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.20.0
 	go.opentelemetry.io/otel/metric v1.20.0

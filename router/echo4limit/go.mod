@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/labstack/echo/v4 v4.11.1
-	github.com/ratelimit/ratelimit v0.0.0-20261230101040-0dac2b24b17c
+	github.com/ratelimit/ratelimit v0.0.0-20261230103027-a7ea6481f1f5
 	github.com/stretchr/testify v1.12.1
 )
 

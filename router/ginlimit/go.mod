@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/gin-gonic/gin v1.9.0
-	github.com/ratelimit/ratelimit v0.0.0-20261230101040-0dac2b24b17c
+	github.com/ratelimit/ratelimit v0.0.0-20261230103027-a7ea6481f1f5
 	github.com/stretchr/testify v1.12.1
 )
 

@@ -12,7 +12,7 @@ require (
 	github.com/labstack/echo/v4 v4.16.6
 	github.com/labstack/echo/v5 v5.4.7
 	github.com/prometheus/client_golang v1.25.0
-	github.com/ratelimit/ratelimit v0.0.0-20261230101040-0dac2b24b17c
+	github.com/ratelimit/ratelimit v0.0.0-20261230103027-a7ea6481f1f5
 	github.com/ratelimit/ratelimit/router/echo4limit v0.0.0
 	github.com/ratelimit/ratelimit/router/echolimit v0.0.0
 	github.com/ratelimit/ratelimit/router/ginlimit v0.0.0
